@@ -1,0 +1,2 @@
+format: charades
+flip: true

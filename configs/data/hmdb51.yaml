@@ -1,0 +1,2 @@
+format: hmdb51
+flip: true

@@ -1,0 +1,2 @@
+format: kinetics
+flip: true

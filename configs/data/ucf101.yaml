@@ -1,0 +1,2 @@
+format: ucf101
+flip: true

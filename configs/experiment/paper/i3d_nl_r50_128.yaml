@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [/experiment/paper/i3d_nl_r50, /recipe/long, _self_]

@@ -1,0 +1,1 @@
+"""Pictures, reports and exports, made from finished models and runs."""

@@ -1,0 +1,1 @@
+"""The verbs, Hydra, and all that is drawn on a terminal."""

@@ -1,0 +1,1 @@
+"""Annotations, sampling and loading; checking and preparing data sets."""

@@ -1,0 +1,1 @@
+"""Training, testing and prediction, on one process or many."""

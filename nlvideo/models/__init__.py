@@ -1,0 +1,1 @@
+"""Architectures as rows of data, their weights, and where weights come from."""

@@ -1,0 +1,1 @@
+"""Checkpoints of other code bases: Caffe2, SlowFast, mmaction2 and pytorchvideo."""

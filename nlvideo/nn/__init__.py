@@ -1,0 +1,1 @@
+"""The non-local operation, its block, and the layers of the backbones."""

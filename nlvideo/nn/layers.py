@@ -1,0 +1,105 @@
+"""Video layers that run as 2D layers on views of channels-last activations.
+
+Weights keep their `Conv3d` shapes. B clips, C channels, T frames, H x W pixels.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Triple = tuple[int, int, int]
+
+
+def per_frame(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a 2D layer to (B * T, C, H, W)."""
+    frames = x.permute(0, 2, 3, 4, 1).flatten(0, 1).permute(0, 3, 1, 2)
+    return layer(frames).unflatten(0, (-1, x.shape[2])).transpose(1, 2)
+
+
+def per_pixel(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a 2D layer to (B, C, T, H * W)."""
+    pixels = x.permute(0, 2, 3, 4, 1).flatten(2, 3).permute(0, 3, 1, 2)
+    return layer(pixels).unflatten(3, x.shape[3:])
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    enabled = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if enabled else None
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, enabled=False) if autocast_dtype(device) else nullcontext()
+
+
+class Conv(nn.Conv3d):
+    """A bias-free convolution, padded by half its kernel."""
+
+    lowered = True  # False runs a plain 3D convolution
+
+    def __init__(self, inputs: int, outputs: int, kernel: Triple, stride: Triple = (1, 1, 1)):
+        t, h, w = kernel
+        super().__init__(inputs, outputs, kernel, stride, (t // 2, h // 2, w // 2), bias=False)
+
+    def reset_parameters(self) -> None:
+        nn.init.kaiming_normal_(self.weight, mode="fan_out", nonlinearity="relu")
+
+    def forward(self, x: Tensor) -> Tensor:
+        t, h, _ = self.kernel_size
+        step, stride = self.stride[0], self.stride[1:]
+        if not self.lowered:
+            return super().forward(x)
+        if t == 1:
+            kernel = self.weight.squeeze(2)
+            x = x if step == 1 else x[:, :, ::step]
+        elif h == 1 and stride == (1, 1):
+            kernel = self.weight.squeeze(4)
+            return per_pixel(lambda v: F.conv2d(v, kernel, self.bias, (step, 1), (t // 2, 0)), x)
+        elif self.in_channels <= 4:
+            # Three channels starve the matrix units, so neighbouring frames become channels.
+            padded = F.pad(x.permute(0, 2, 3, 4, 1), (0, 0, 0, 0, 0, 0, t // 2, t // 2))
+            neighbours = [padded[:, k : k + x.shape[2] : step] for k in range(t)]
+            x = torch.cat(neighbours, -1).permute(0, 4, 1, 2, 3)
+            kernel = self.weight.transpose(1, 2).flatten(1, 2)
+        else:
+            return super().forward(x)
+        return per_frame(lambda v: F.conv2d(v, kernel, self.bias, stride, h // 2), x)
+
+
+class MaxPool(nn.Module):
+    """A max pool in time, then in space. It leaves alone an axis that is shorter than it."""
+
+    def __init__(self, kernel: Triple, stride: Triple, padding: Triple = (0, 0, 0)) -> None:
+        super().__init__()
+        self.kernel, self.stride, self.padding = kernel, stride, padding
+
+    def forward(self, x: Tensor) -> Tensor:
+        sizes = zip(self.kernel, x.shape[2:], self.padding, strict=True)
+        t, h, w = (min(kernel, size + 2 * padding) for kernel, size, padding in sizes)
+        stride, padding = self.stride, self.padding
+        if (t, stride[0]) != (1, 1):
+            x = per_pixel(lambda v: F.max_pool2d(v, (t, 1), (stride[0], 1), (padding[0], 0)), x)
+        if (h, w) != (1, 1):
+            x = per_frame(lambda v: F.max_pool2d(v, (h, w), stride[1:], padding[1:]), x)
+        return x
+
+
+class Norm(nn.BatchNorm3d):
+    """Batch norm that can start at zero, and that accepts a batch of one value a channel."""
+
+    def __init__(self, channels: int, *, zero: bool = False) -> None:
+        self.zero = zero
+        super().__init__(channels)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.zero:
+            nn.init.zeros_(self.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() == self.num_features:
+            statistics = self.running_mean, self.running_var
+            return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+        return super().forward(x)

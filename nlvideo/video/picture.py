@@ -1,0 +1,107 @@
+"""Turn a decoded frame into what a player shows: upright RGB, scaled and cropped."""
+
+from typing import NamedTuple
+
+import numpy as np
+from av.video import VideoFrame
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from nlvideo.video.index import Display
+
+Pixels = NDArray[np.uint8]
+_PLANAR_420 = ("yuv420p", "yuvj420p")
+_MIN_CROP = 96  # source pixels; rounding a smaller crop to even pixels would visibly move it
+
+
+class Window(NamedTuple):
+    """A part of the displayed picture, after that is scaled to `size` (height, width)."""
+
+    size: tuple[int, int]
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @classmethod
+    def centred(cls, size: tuple[int, int], height: int, width: int) -> "Window":
+        height, width = min(height, size[0]), min(width, size[1])
+        return cls(size, (size[0] - height) // 2, (size[1] - width) // 2, height, width)
+
+    @classmethod
+    def whole(cls, size: tuple[int, int]) -> "Window":
+        return cls(size, 0, 0, *size)
+
+
+class Painter:
+    """Renders one window of a video's frames, reusing its scalers."""
+
+    def __init__(self, display: Display, window: Window) -> None:
+        self._display = display
+        self._window = _as_stored(window, display)
+        self._scaler, self._converter = VideoReformatter(), VideoReformatter()
+
+    def __call__(self, frame: VideoFrame) -> Pixels:
+        size, top, left, height, width = self._window
+        if size != (frame.height, frame.width) and (cropped := _crop(frame, self._window)):
+            rgb = self._to_rgb(cropped, height, width)
+        else:
+            rgb = self._to_rgb(frame, *size)[top : top + height, left : left + width]
+        return upright(rgb, self._display)
+
+    def _to_rgb(self, frame: VideoFrame, height: int, width: int) -> Pixels:
+        if frame.format.name in _PLANAR_420 and (height, width) != (frame.height, frame.width):
+            # Scaling in YUV and then converting is faster than one pass, and more accurate.
+            frame = self._scaler.reformat(frame, width, height, threads=1)
+        return self._converter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()  # type: ignore[return-value]
+
+
+def upright(pixels: Pixels, display: Display) -> Pixels:
+    if display.transposed:
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if display.mirror_y else 1, :: -1 if display.mirror_x else 1]
+
+
+def planes(frame: VideoFrame) -> list[Pixels]:
+    """Views of an 8-bit planar frame."""
+    return [
+        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
+        for plane in frame.planes
+    ]
+
+
+def _as_stored(window: Window, display: Display) -> Window:
+    size, top, left, height, width = window
+    if display.mirror_y:
+        top = size[0] - top - height
+    if display.mirror_x:
+        left = size[1] - left - width
+    if display.transposed:
+        return Window((size[1], size[0]), left, top, width, height)
+    return Window(size, top, left, height, width)
+
+
+def _crop(frame: VideoFrame, window: Window) -> VideoFrame | None:
+    """The window's source pixels, uncopied, so that only they are scaled."""
+    size, top, left, height, width = window
+    if frame.format.name not in _PLANAR_420 or size == (height, width):
+        return None
+    y, rows = _even_span(top, height, size[0], frame.height)
+    x, columns = _even_span(left, width, size[1], frame.width)
+    # An extreme shape is cropped first however small: scaling all of it would take gigabytes.
+    if min(rows, columns) < (_MIN_CROP if max(size) < 4 * min(size) else 2):
+        return None
+    luma, *chroma = planes(frame)
+    views = [plane[y // 2 : (y + rows) // 2, x // 2 : (x + columns) // 2] for plane in chroma]
+    cropped = VideoFrame.from_dlpack(
+        (luma[y : y + rows, x : x + columns], *views), format=frame.format.name
+    )
+    cropped.colorspace, cropped.color_range = frame.colorspace, frame.color_range
+    return cropped
+
+
+def _even_span(start: int, length: int, scaled: int, stored: int) -> tuple[int, int]:
+    """A span of the scaled picture in stored pixels, even so that chroma lines up."""
+    half = stored / scaled / 2
+    pairs = min(round(length * half), stored // 2)
+    return 2 * min(round(start * half), stored // 2 - pairs), 2 * pairs
