@@ -19,7 +19,7 @@ def to_plain(record: Any) -> dict[str, Any]:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The leaves of a nested mapping, by dotted key."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
         leaves |= flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}

@@ -66,7 +66,7 @@ def attend(
     """Look at one clip: the middle one, or that from `start` seconds.
 
     `point` is a frame of the clip and a pixel of the video as displayed. Without it, the `count`
-    queries are those whose non-local sum does most for the predicted class.
+    queries are those that stand out, and whose non-local sum most moves the predicted class.
     """
     require_path("The video", video)
     require_range("--queries", count, 1, 8)
@@ -105,7 +105,7 @@ def attend(
 
 
 def _run(model: Classifier, site: str, frames: Tensor) -> tuple[Tensor, Tensor, str]:
-    """The block's input, each position's gain for the predicted class, and that prediction."""
+    """The block's input, each position's relevance, and that prediction."""
     seen: list[Tensor] = []
 
     def record(_: object, inputs: tuple[Tensor], output: Tensor) -> Tensor:
@@ -118,7 +118,9 @@ def _run(model: Classifier, site: str, frames: Tensor) -> tuple[Tensor, Tensor, 
         best = int(probabilities.argmax())
         logits = model.head(model.neck(features.mean((2, 3, 4))))[0]
         (gradient,) = torch.autograd.grad(logits[best] - logits.mean(), seen[1])
-    relevance = (gradient * (seen[1].detach() - seen[0])).sum(1)[0]
+    gain = (gradient * (seen[1].detach() - seen[0])).sum(1)[0]
+    distinctness = (seen[0] - seen[0].mean((2, 3, 4), keepdim=True)).square().sum(1)[0]
+    relevance = gain.abs() * distinctness
     return seen[0], relevance, f"{model.classes[best]} ({probabilities[best]:.0%})"
 
 
@@ -132,7 +134,10 @@ def _grid(model: Classifier, site: str, clip: torch.Size, features: torch.Size) 
 
 def _well_chosen(relevance: Tensor, count: int) -> list[tuple[int, int, int]]:
     """The most relevant cells, no two of them neighbours."""
-    cells, left = [], relevance.numpy().copy()
+    cells: list[tuple[int, int, int]] = []
+    left = relevance.numpy().copy()
+    if min(left.shape[1:]) >= 5:  # cells on the rim mostly see the padding
+        left[:, [0, -1]] = left[:, :, [0, -1]] = -np.inf
     while len(cells) < count and np.isfinite(left).any():
         t, y, x = map(int, np.unravel_index(left.argmax(), left.shape))
         cells.append((t, y, x))

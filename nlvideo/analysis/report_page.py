@@ -24,7 +24,7 @@ _MAX_MAPS = 12
 def write_page(report: Report, path: Path) -> None:
     protocols = escape("; ".join(report.protocols) or "nothing has finished")
     sections = [
-        f"<p>Scores are in percent: mean ± standard deviation over seeds. Tested on {protocols}.</p>",
+        f"<p>Scores in %: mean ± standard deviation over seeds. Tested on {protocols}.</p>",
         _table(*report.texts()),
     ]
     if problems := [(str(run.path), run.state, run.error or "") for run in report.problems]:
@@ -103,11 +103,11 @@ def _heat_maps(report: Report) -> Iterator[Figure]:
             values[rows.index(f), columns.index(place)] = group.mean(score)
         figure = Figure(figsize=(1 + 1.1 * len(columns), 0.6 + 0.55 * len(rows)))
         axes = figure.subplots()
-        image = axes.imshow(values, cmap="Blues", vmin=min(means), vmax=max(means), aspect="auto")
+        axes.imshow(values, cmap="Blues", vmin=min(means), vmax=max(means), aspect="auto")
         axes.set(title=f"{score}, %  {title}", xlabel=across, ylabel="nl.f")
         axes.set_xticks(range(len(columns)), columns)
         axes.set_yticks(range(len(rows)), rows)
         for y, x in np.argwhere(np.isfinite(values)):
-            colour = "white" if image.norm(values[y, x]) > 0.6 else "black"
+            colour = "white" if values[y, x] > 0.4 * min(means) + 0.6 * max(means) else "black"
             axes.text(x, y, f"{values[y, x]:.1f}", ha="center", va="center", color=colour)
         yield figure

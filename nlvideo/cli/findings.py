@@ -14,9 +14,8 @@ def show_findings(found: Findings) -> None:
     rows = [(name, *counts.values()) for name, counts in found.classes.items()]
     console.table(("class", *found.videos), [*rows, ("(videos)", *found.videos.values())])
     totals = [sum(counts.values()) for counts in found.classes.values()]
-    console.say(
-        f"\n{len(totals)} classes, of {min(totals, default=0):,} to {max(totals, default=0):,} videos."
-    )
+    smallest, largest = min(totals, default=0), max(totals, default=0)
+    console.say(f"\n{len(totals)} classes, of {smallest:,} to {largest:,} videos.")
     console.say(
         "Seconds: " + ", ".join(f"{name} {value:g}" for name, value in found.seconds.items())
     )

@@ -8,7 +8,7 @@ import time
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -138,10 +138,10 @@ def predict(
     _require_suffix(features, ".npy")
     files = find_videos(videos)
     join()
-    kind = {"full": "full", "3": 3, "1": 1, None: None}[crops]
+    kind: Any = int(crops) if crops in ("3", "1") else crops
     found = predictions(
         _model(checkpoint), files, timeline=timeline, step=step, clips=clips, crops=kind
-    )  # type: ignore[arg-type]
+    )
     with closing(found):
         if not show_predictions(found, top, as_json, features):
             raise typer.Exit(1)
@@ -225,9 +225,8 @@ def prepare(
     done = console.watch(prepare.prepare(data_root(config), target, short_side, workers))
     for name, cause in done.failed.items():
         console.say(f"Failed: {name}: {cause}.")
-    console.say(
-        f"{target}: {done.written:,} written, {done.kept:,} already there, {len(done.failed):,} failed."
-    )
+    counts = f"{done.written:,} written, {done.kept:,} already there, {len(done.failed):,} failed"
+    console.say(f"{target}: {counts}.")
     raise typer.Exit(1 if done.failed else 0)
 
 

@@ -56,9 +56,8 @@ def run_sweep(verb: Verb, overrides: list[str]) -> None:
         if not world.is_main:
             return
     failed = [name for name in plans if not _succeeded(here / name)]
-    console.note(
-        f"{len(plans) - len(failed)} of {len(plans)} jobs finished. Compare them with: {shlex.join(['nlvideo', 'report', str(here)])}"
-    )
+    report = shlex.join(["nlvideo", "report", str(here)])
+    console.note(f"{len(plans) - len(failed)} of {len(plans)} jobs finished. Compare: {report}")
     if failed:
         raise UserError(f"These jobs failed: {some(failed)}. The same command retries only them.")
 
@@ -120,7 +119,7 @@ def _plan_all(verb: Verb, choices: dict[str, list[str]], swept: list[str]) -> di
 
 
 def _job_name(overrides: list[str], swept: list[str]) -> str:
-    values = {}
+    values: dict[str, object] = {}
     for override in parse(overrides):
         if override.key_or_group in swept:
             values |= flatten(config.as_tree(override))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from nlvideo.clips import Clip
 from nlvideo.data.parallel import in_parallel
@@ -13,6 +14,7 @@ from nlvideo.data.records import Dataset, Video
 from nlvideo.errors import VideoError
 from nlvideo.events import Job, Progress
 from nlvideo.video.container import decode_all, media_errors
+from nlvideo.video.picture import planes
 from nlvideo.video.read import index_of
 from nlvideo.video.watchdog import watched
 
@@ -92,13 +94,11 @@ def examine(path: Path) -> Facts | str:
 
     def work() -> Facts | str:
         index, digest, count = index_of(path), hashlib.blake2b(digest_size=16), 0
+        converter = VideoReformatter()
         with media_errors(path):
             for count, frame in enumerate(decode_all(path, strict=True), start=1):  # noqa: B007
-                plane = frame.planes[0]
-                rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
-                digest.update(rows[::4, : plane.width : 4].tobytes())
-                for chroma in frame.planes[1:3] if frame.format.is_planar else ():
-                    digest.update(memoryview(chroma)[: chroma.width])
+                for plane in planes(converter.reformat(frame, format="yuv420p", threads=1)):
+                    digest.update(plane[::4].tobytes())
         if count != len(index):
             return f"it is damaged: {count} of its {len(index)} frames decode"
         size = index.display.width, index.display.height

@@ -87,7 +87,7 @@ class VideoList(Sequence[Video]):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when a video is added, removed, renamed or relabelled; not when the root moves."""
+        """Changes when a video is added, removed, renamed or relabelled, but not with the root."""
         digest = hashlib.sha256()
         for name, labels, missing, start, end, spans in self:
             part = (start, end, spans) if start or spans or end < math.inf else ""

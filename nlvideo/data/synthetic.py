@@ -40,7 +40,7 @@ def _pictures(colours: tuple[tuple[int, ...], ...], random: np.random.Generator)
     pictures = np.full((FRAMES, SIDE, SIDE, 3), random.integers(30, 60), np.uint8)
     y, x = np.ogrid[:SIDE, :SIDE]
     # The empty frames between them keep the network's temporal pool from seeing both at once.
-    for colour, frames in zip(colours, ((0, 1, 2), (5, 6, 7)), strict=True):
+    for colour, frames in zip(colours, ((0, 1), (6, 7)), strict=True):
         centre, velocity = random.uniform(20, SIDE - 20, 2), random.uniform(-2, 2, 2)
         radius = random.uniform(9, 12)
         for step, frame in enumerate(frames):

@@ -56,7 +56,7 @@ class Learner:
         self._trained = [p for p in model.parameters() if p.requires_grad]
 
     def step(self, batches: Sequence[Batch], step: int, steps: int) -> Tensor:
-        """Learn from this rank's micro-batches. Returns their summed loss and hits, on the device."""
+        """Learn from this rank's micro-batches; their summed loss and hits stay on the device."""
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * self.config.lr_factor(step, steps)
         totals = []

@@ -145,9 +145,9 @@ def _predictions(
     multi_label: bool,
 ) -> Iterator[tuple[str, ...]]:
     for video, row, target in zip(videos, scores, targets, strict=True):
-        labels = ";".join(classes[number] for number in np.flatnonzero(target))
+        labels = ";".join(classes[number] for number in np.flatnonzero(target).tolist())
         if np.isnan(row[0]):
             yield video.title, labels, "", ""
         else:
             chosen = np.flatnonzero(row >= min(row.max(), 0.5)) if multi_label else [row.argmax()]
-            yield video.title, labels, ";".join(classes[n] for n in chosen), f"{row.max():.4f}"
+            yield video.title, labels, ";".join(classes[int(n)] for n in chosen), f"{row.max():.4f}"

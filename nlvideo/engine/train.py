@@ -96,7 +96,8 @@ def _training_data(config: DataConfig) -> Dataset:
     if (videos := dataset.splits["train"]).missing:
         missing = [video.name for video in videos if video.missing]
         note = f"{len(missing):,} training videos are missing, and left out: {some(missing, 3)}."
-        splits = dataset.splits | {"train": videos.present()}
+        splits = dataset.splits.copy()
+        splits["train"] = videos.present()
         dataset = replace(dataset, splits=splits, notes=(*dataset.notes, note))
     return divide(dataset, config) if len(dataset.splits) == 1 else dataset
 
@@ -117,7 +118,7 @@ def _describe(
     micro_batch = max(map(len, train.shares(world.size - 1, world.size)))
     if micro_batch < min(train.micro_batch, train.batch_size):
         yield Notice(
-            f"The micro-batch shrinks to {micro_batch}, to share train.batch_size={train.batch_size}."
+            f"The micro-batch shrinks to {micro_batch}, to divide the batch of {train.batch_size}."
         )
     if micro_batch < 4 and train.bn in ("train", "precise"):
         advice = f"Batch norm sees only {micro_batch} clips at once. Consider train.bn=frozen."

@@ -62,7 +62,8 @@ class World:
             result = work()
         except (UserError, OSError) as error:
             raise next(filter(None, self.gather(error))) from None
-        for refusal in filter(None, self.gather(None)):
+        refusals: list[Exception | None] = self.gather(None)
+        if refusal := next(filter(None, refusals), None):
             raise refusal
         return result
 

@@ -70,7 +70,7 @@ ARCHITECTURES = {
 PYTORCHVIDEO = ("x3d_s", "r2plus1d_r50")
 
 # Blocks in res3 and res4, by the depth of res4.
-_SPREAD = {
+_SPREAD: dict[int, dict[str, tuple[Sequence[int], Sequence[int]]]] = {
     6: {"five": ((1, 3), (1, 3, 5)), "ten": (range(4), range(6))},
     23: {"five": ((1, 3), (6, 13, 20)), "ten": (range(4), (3, 6, 10, 13, 17, 20))},
 }

@@ -15,9 +15,11 @@ from nlvideo.clips import MAX_SIDE
 from nlvideo.errors import VideoError
 from nlvideo.video.watchdog import heartbeat
 
-SUFFIXES = frozenset(
-    [".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".hevc", ".ivf", ".m2ts", ".m2v", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".qt", ".rm", ".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m"]
+_ENDINGS = (
+    "3g2 3gp asf avi divx dv f4v flv gif h264 hevc ivf m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf "
+    "nut ogv qt rm rmvb ts vob webm wmv y4m"
 )
+SUFFIXES = frozenset(f".{ending}" for ending in _ENDINGS.split())
 # Playlists, concat lists and image patterns are left out: they name other files and addresses.
 _OPTIONS = {
     "format_whitelist": "asf,avi,dv,flv,gif,h264,hevc,ivf,m4v,matroska,mov,mpeg,mpegts,mpegvideo,"

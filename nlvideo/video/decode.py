@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import av
-from av.video import VideoFrame, VideoStream
+from av.video import VideoFrame
 from av.video.codeccontext import VideoCodecContext
 from av.video.frame import PictureType
 
@@ -17,7 +17,7 @@ from nlvideo.video.index import Codec, Index
 from nlvideo.video.watchdog import heartbeat
 
 # Yields the packets numbered from its first argument to its second; fewer if it loses its place.
-PacketSource = Callable[[int, int], Iterator["av.Packet[VideoStream]"]]
+PacketSource = Callable[[int, int], Iterator["av.Packet[Any]"]]
 _NEAR = 64  # packets: demuxing this many is cheaper than a seek
 
 
@@ -75,7 +75,7 @@ def _runs(entries: list[int], packets: list[int]) -> list[tuple[int, int]]:
 
 def _decode_run(
     decoder: VideoCodecContext,
-    packets: Iterator["av.Packet[VideoStream]"],
+    packets: Iterator["av.Packet[Any]"],
     first: int,
     wanted: dict[int, int],
     skippable: bool,
@@ -103,9 +103,9 @@ def _from_file(
     if codec.tag:
         decoder.codec_tag = codec.tag
 
-    def packets(first: int, last: int) -> Iterator["av.Packet[VideoStream]"]:
+    def packets(first: int, last: int) -> Iterator["av.Packet[Any]"]:
         for position, _, size in index.packets[first : last + 1].tolist():
-            packet: av.Packet[VideoStream] = av.Packet(size)  # with the padding decoders need
+            packet = av.Packet(size)  # with the padding decoders need
             if os.preadv(file.fileno(), [packet], position) < size:
                 return
             yield packet
@@ -120,7 +120,7 @@ def _from_container(path: Path, index: Index) -> Iterator[tuple[VideoCodecContex
     with open_video(path) as (container, stream):
         source, upcoming = demux(container, stream), 0
 
-        def packets(first: int, last: int) -> Iterator["av.Packet[VideoStream]"]:
+        def packets(first: int, last: int) -> Iterator["av.Packet[Any]"]:
             nonlocal source, upcoming
             position, stamp, size = index.packets[first].tolist()
             if position < 0 or first - upcoming < _NEAR:

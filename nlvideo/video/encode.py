@@ -27,7 +27,6 @@ _FAST_PROFILE = (
     "weightb=0:weightp=0"
 )
 _TICK = Fraction(1, 120_000)  # seconds; exact for 24, 25, 30, 60 and their NTSC rates
-_BT601, _BT709 = 6, 1  # FFmpeg's numbers for the colour matrices
 
 
 def write_pictures(path: Path, pictures: Iterable[Pixels], fps: float) -> None:
@@ -37,19 +36,19 @@ def write_pictures(path: Path, pictures: Iterable[Pixels], fps: float) -> None:
         converter = VideoReformatter()
         for number, picture in enumerate(pictures):
             frame = VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
-            frame = _to_yuv(converter, frame, frame.height, frame.width, Colorspace.ITU601)
+            frame = _to_yuv(converter, frame, frame.height, frame.width)
             frame.pts = round(number / fps / _TICK)
             yield frame
 
     with replacing(path) as partial:
-        _encode(partial, frames(), 1 / fps, _BT601)
+        _encode(partial, frames(), 1 / fps)
 
 
 def write_fast_copy(source: Path, target: Path, short_side: int) -> None:
     """Copy a video's frames and timing: upright, in square pixels, no larger than `short_side`."""
     index = index_of(source)
     with replacing(target) as partial:
-        _encode(partial, _upright_frames(source, index, short_side), index.interval, _BT709)
+        _encode(partial, _upright_frames(source, index, short_side), index.interval)
         append_index(partial, scan(partial))
 
 
@@ -64,32 +63,33 @@ def _upright_frames(path: Path, index: Index, short_side: int) -> Iterator[Video
             if count > len(ticks):
                 break
             require_size(path, frame.width, frame.height)
-            frame = _to_yuv(converter, frame, height, width, Colorspace.ITU709)
+            frame = _to_yuv(converter, frame, height, width)
+            matrix = frame.colorspace
             stacked = [upright(plane, display).ravel() for plane in planes(frame)]
             rows = np.concatenate(stacked).reshape(-1, height if display.transposed else width)
             frame = VideoFrame.from_ndarray(rows, "yuv420p")
+            frame.colorspace = matrix
             frame.pts = previous = max(ticks[count - 1], previous + 1)
             yield frame
     if count != len(ticks):
         raise VideoError(path, f"it is damaged: its {len(ticks)} frames do not all decode")
 
 
-def _to_yuv(
-    converter: VideoReformatter, frame: VideoFrame, height: int, width: int, matrix: Colorspace
-) -> VideoFrame:
+def _to_yuv(converter: VideoReformatter, frame: VideoFrame, height: int, width: int) -> VideoFrame:
+    """Limited-range 4:2:0. YUV keeps its matrix: swscale's conversion darkens by three levels."""
     return converter.reformat(
         frame,
         width,
         height,
         "yuv420p",
-        dst_colorspace=matrix,
+        dst_colorspace=Colorspace.ITU601 if frame.format.is_rgb or not frame.colorspace else None,
         dst_color_range=ColorRange.MPEG,
         interpolation=Interpolation.BICUBIC,
         threads=1,
     )
 
 
-def _encode(path: Path, frames: Iterator[VideoFrame], interval: float, matrix: int) -> None:
+def _encode(path: Path, frames: Iterator[VideoFrame], interval: float) -> None:
     first = next(frames)
     options = {"preset": "faster", "crf": "20", "x264-params": _FAST_PROFILE}
     with av.open(f"file:{path}", "w", "mp4", options={"movflags": "+faststart"}) as container:
@@ -98,7 +98,7 @@ def _encode(path: Path, frames: Iterator[VideoFrame], interval: float, matrix: i
         stream.width, stream.height, stream.time_base = first.width, first.height, _TICK
         encoder = stream.codec_context
         encoder.time_base, encoder.thread_count = _TICK, 1
-        encoder.colorspace, encoder.color_range = matrix, ColorRange.MPEG
+        encoder.colorspace, encoder.color_range = first.colorspace, ColorRange.MPEG
         for frame in chain([first], frames, [None]):
             if frame is not None:
                 # x264 would otherwise copy the source's frame types, and lose the profile.

@@ -63,9 +63,9 @@ def upright(pixels: Pixels, display: Display) -> Pixels:
 
 
 def planes(frame: VideoFrame) -> list[Pixels]:
-    """Views of an 8-bit planar frame."""
+    """Views of a frame's planes, as bytes: its pixels, if it is 8-bit and planar."""
     return [
-        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
+        np.asarray(plane).reshape(-1, plane.line_size)[: plane.height, : plane.width]
         for plane in frame.planes
     ]
 

@@ -108,11 +108,11 @@ def _require_whole(
         raise VideoError(path, "it has no frames")
     if "mp4" in container.format.name and len(stream.index_entries):
         last = stream.index_entries[-1]
-        truncated = last.pos + last.size > container.size
+        truncated = last.pos + last.size > path.stat().st_size
     elif container.format.name == "avi":
         with path.open("rb") as file:
             declared = int.from_bytes(file.read(8)[4:], "little")
-        truncated = container.size < declared < 0xFFFFFFFF  # the largest means "unknown"
+        truncated = path.stat().st_size < declared < 0xFFFFFFFF  # the largest means "unknown"
     else:
         truncated = container.format.name.startswith("matroska") and _segment_is_cut(path)
     if truncated:
@@ -213,7 +213,7 @@ def _times(
 
 
 def _first_frame(stream: VideoStream, data: bytes) -> VideoFrame | None:
-    packet: av.Packet[VideoStream] = av.Packet(len(data))  # a copy, which no edit list hides
+    packet = av.Packet(len(data))  # a copy, which no edit list hides
     packet.update(data)
     context = stream.codec_context
     return next(iter(context.decode(packet) + context.decode(None)), None)

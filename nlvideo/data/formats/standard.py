@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from nlvideo.data.formats.table import fault, read_table, seconds
 from nlvideo.data.records import DataConfig, Dataset, SplitName, Video, VideoList, composed
@@ -55,12 +56,12 @@ class _Download:
         return Video(name or file, labels, missing=name is None)
 
     def dataset(
-        self, classes: list[str], splits: dict[SplitName, VideoList], **facts: object
+        self, classes: list[str], splits: dict[SplitName, VideoList], **facts: Any
     ) -> Dataset:
         listed = {video.name for videos in splits.values() for video in videos}
         unlisted = len(set(self._videos.values()) - listed)
         notes = (f"{unlisted:,} videos are in none of the lists read.",) if unlisted else ()
-        return Dataset(root=self.root, classes=tuple(classes), splits=splits, notes=notes, **facts)  # type: ignore[arg-type]
+        return Dataset(root=self.root, classes=tuple(classes), splits=splits, notes=notes, **facts)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -148,7 +149,8 @@ def ssv2(root: Path, config: DataConfig) -> Dataset:
 
     def videos(path: Path) -> Iterator[Video]:
         rows = read_json(path)
-        for number, row in enumerate(rows if isinstance(rows, list) else [None], start=1):
+        entries: list[Any] = rows if isinstance(rows, list) else [None]
+        for number, row in enumerate(entries, start=1):
             # `label` is a caption; the class is the template without its brackets.
             template = row.get("template") if isinstance(row, dict) and "id" in row else None
             if (label := re.sub(r"[][]", "", str(template))) not in numbers:
