@@ -67,8 +67,9 @@ def encode(
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options or {})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.thread_count = pixels, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt, encoder.thread_count = pixels, 1
         if tune:
             tune(stream)
         for number, picture in enumerate(pictures):
@@ -88,7 +89,7 @@ def full_decode(path):
     lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
     with av.open(str(path), **lenient) as container:
         stream = container.streams.best("video")
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         return [frame.to_ndarray(format="rgb24", threads=1) for frame in container.decode(stream)]
 
 

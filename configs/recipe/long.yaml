@@ -1,6 +1,6 @@
 # @package _global_
 # The paper's 128-frame fine-tuning. `init` is the matching 32-frame run.
-init: ???
+init: null
 inherit: false
 nl: {group_frames: 4}
 clip: {frames: 128, stride: 1}

@@ -12,7 +12,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from nlvideo.cli import console
@@ -64,9 +64,11 @@ def make_plan(verb: Verb, composition: DictConfig, overrides: list[str], job: st
     """
     with readable_errors():
         ours = OmegaConf.masked_copy(composition, [str(k) for k in composition if k != "hydra"])
-        values: Any = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
+        values: Any = OmegaConf.to_container(ours, resolve=True)
     typed = {key for override in parse(overrides) for key in flatten(as_tree(override))}
     key = "init" if verb == "train" else "checkpoint"
+    if not values[key]:
+        raise UserError(f"{key} is not set. Name a run's folder or a weights file: {key}=runs/mine")
     if job and isinstance(values[key], str) and Path(values[key], job).expanduser().is_dir():
         values[key] = str(Path(values[key], job))
     if verb == "test":
@@ -98,11 +100,6 @@ def as_tree(override: Override) -> dict[str, Any]:
 def readable_errors() -> Iterator[None]:
     try:
         yield
-    except MissingMandatoryValue as error:
-        raise UserError(
-            f"{error.full_key} is not set. Name a run's folder or a weights file: "
-            f"{error.full_key}=runs/mine"
-        ) from None
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).partition("/")
         if options := _options(group):

@@ -47,8 +47,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     (_out if _out.is_terminal else Console(width=10_000)).print(grid)
 
 
-def watch(job: Job[Result], *, quiet: bool = False) -> Result:
-    """Run a job, showing its progress as bars on a terminal and as plain lines elsewhere."""
+def watch(job: Job[Result], *, quiet: bool = False, opening: str = "") -> Result:
+    """Run a job, showing its progress as bars on a terminal and as plain lines elsewhere.
+
+    `opening` is said once the job has accepted its input.
+    """
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),
@@ -76,6 +79,9 @@ def watch(job: Job[Result], *, quiet: bool = False) -> Result:
                 return end.value
             if quiet:
                 continue
+            if opening:
+                note(opening)
+                opening = ""
             if isinstance(event, Notice):
                 note(
                     f"Warning: {event.text}" if event.warning else event.text,

@@ -47,20 +47,21 @@ def run_command(verb: Verb, overrides: list[str], *, show: bool) -> None:
     if plan.config.run.dir:
         run_job(plan)
         return
-    with new_folder(verb) as here:
-        run_job(in_folder(plan, here))
+    with new_folder() as here:
+        run_job(in_folder(plan, here), resume_hint(here) if verb == "train" else "")
 
 
-def run_job(plan: Plan) -> dict[str, Any]:
+def run_job(plan: Plan, hint: str = "") -> dict[str, Any]:
     config, useful = plan.config, sys.maxsize
     if isinstance(config, TrainConfig):
         useful = config.train.batch_size // config.train.micro_batch
     try:
-        return launch(partial(_work, plan), config.run.devices, useful)
+        return launch(partial(_work, plan, hint), config.run.devices, useful)
     except Stopped as stop:
         if is_main():
             name = signal.Signals(stop.signal_number).name
-            console.note(f"Stopped by {name}. The same command carries on in {config.run.folder}.")
+            advice = hint or f"The same command carries on in {config.run.folder}."
+            console.note(f"Stopped by {name}. {advice}")
         _let_submitit_requeue(stop.signal_number)
         # Not an Exception, which a sweep would note before starting its next job.
         raise SystemExit(128 + stop.signal_number) from None
@@ -72,7 +73,7 @@ def in_folder(plan: Plan, here: Path) -> Plan:
 
 
 @contextmanager
-def new_folder(verb: Verb) -> Iterator[Path]:
+def new_folder() -> Iterator[Path]:
     """A folder under `runs/` that no other job has, removed again if nothing is put in it."""
 
     def reserve() -> Path:
@@ -82,9 +83,6 @@ def new_folder(verb: Verb) -> Iterator[Path]:
         return here
 
     here = (launched_world() or World()).on_main(reserve)
-    if verb == "train" and is_main():
-        arguments = [argument for argument in sys.argv[1:] if not argument.startswith("run.dir=")]
-        console.note(f"To resume: {shlex.join(['nlvideo', *arguments, f'run.dir={here}'])}")
     try:
         yield here
     finally:
@@ -92,17 +90,22 @@ def new_folder(verb: Verb) -> Iterator[Path]:
             here.rmdir()
 
 
+def resume_hint(here: Path) -> str:
+    arguments = [argument for argument in sys.argv[1:] if not argument.startswith("run.dir=")]
+    return f"To resume: {shlex.join(['nlvideo', *arguments, f'run.dir={here}'])}"
+
+
 def is_main() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _work(plan: Plan, world: World) -> dict[str, Any]:
+def _work(plan: Plan, hint: str, world: World) -> dict[str, Any]:
     config, here = plan.config, plan.config.run.folder
     job = (
         train(config, plan.start, world) if isinstance(config, TrainConfig) else test(config, world)
     )
     try:
-        outcome = console.watch(job, quiet=not world.is_main)
+        outcome = console.watch(job, quiet=not world.is_main, opening=hint)
     except torch.OutOfMemoryError:
         raise UserError(
             "The GPU ran out of memory. Lower train.micro_batch, or set train.checkpointing=true."

@@ -43,10 +43,12 @@ def run_sweep(verb: Verb, overrides: list[str]) -> None:
         swept = [key for key, values in choices.items() if len(values) > 1]
         plans = _plan_all(verb, choices, swept)
     typed = next(iter(plans.values())).config.run
-    with nullcontext(typed.folder) if typed.dir else jobs.new_folder(verb) as here:
+    with nullcontext(typed.folder) if typed.dir else jobs.new_folder() as here:
         if (here / folder.IDENTITY).exists():
             raise UserError(f"{here} holds a single run. Choose another run.dir for the sweep.")
         if jobs.is_main():
+            if not typed.dir:
+                console.note(jobs.resume_hint(here))
             for name, plan in plans.items():
                 if not (here / name / folder.CONFIG).exists():
                     write_json(here / name / folder.JOB, flatten(to_plain(plan.config)))

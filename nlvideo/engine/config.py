@@ -76,7 +76,7 @@ class TrainConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TestConfig:
-    checkpoint: str = "???"  # Hydra's mark for a value that must be given
+    checkpoint: str = ""  # must be given
     data: DataConfig = field(default_factory=DataConfig)
     test: Views = field(default_factory=Views)
     precision: Precision = "auto"

@@ -26,8 +26,8 @@ class Classifier(nn.Module):
         self.head = nn.Linear(features, len(spec.classes))
         nn.init.normal_(self.head.weight, std=0.01)
         nn.init.zeros_(self.head.bias)
-        self.register_buffer("mean", 255 * torch.tensor(spec.clip.mean), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(spec.clip.std), persistent=False)
+        self.register_buffer("mean", 255.0 * torch.tensor(spec.clip.mean), persistent=False)
+        self.register_buffer("std", 255.0 * torch.tensor(spec.clip.std), persistent=False)
 
     @property
     def classes(self) -> list[str]:
@@ -47,7 +47,7 @@ class Classifier(nn.Module):
 
     def normalise(self, frames: Tensor) -> Tensor:
         """uint8 RGB (B, T, H, W, 3) to the network's input, in channels-last memory."""
-        return frames.to(self.mean.dtype).sub_(self.mean).div_(self.std).permute(0, 4, 1, 2, 3)
+        return (frames - self.mean).div_(self.std).permute(0, 4, 1, 2, 3)
 
     def features(self, clips: Tensor) -> Tensor:
         if clips.ndim != 5 or clips.shape[1] != 3:

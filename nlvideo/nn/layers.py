@@ -54,6 +54,9 @@ class Conv(nn.Conv3d):
         if t == 1:
             kernel = self.weight.squeeze(2)
             x = x if step == 1 else x[:, :, ::step]
+            if h == 1 and stride != (1, 1) and self.in_channels < 16:
+                # Left to stride so few channels, oneDNN's backward pass corrupts the heap.
+                x, stride = x[..., :: stride[0], :: stride[1]], (1, 1)
         elif h == 1 and stride == (1, 1):
             kernel = self.weight.squeeze(4)
             return per_pixel(lambda v: F.conv2d(v, kernel, self.bias, (step, 1), (t // 2, 0)), x)

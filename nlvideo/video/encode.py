@@ -95,8 +95,8 @@ def _encode(path: Path, frames: Iterator[VideoFrame], interval: float) -> None:
     with av.open(f"file:{path}", "w", "mp4", options={"movflags": "+faststart"}) as container:
         rate = Fraction(1 / interval).limit_denominator(1001) or Fraction(1, 1001)
         stream = container.add_stream("libx264", rate, options)
-        stream.width, stream.height, stream.time_base = first.width, first.height, _TICK
-        encoder = stream.codec_context
+        stream.time_base, encoder = _TICK, stream.codec_context
+        encoder.width, encoder.height = first.width, first.height
         encoder.time_base, encoder.thread_count = _TICK, 1
         encoder.colorspace, encoder.color_range = first.colorspace, ColorRange.MPEG
         for frame in chain([first], frames, [None]):

@@ -62,7 +62,9 @@ def test_arrows_end_on_the_frame_and_pixel_that_match_the_query():
     assert [end[0] for end in ends] == [0.5, 6.5]
 
 
-@pytest.mark.parametrize(("f", "extent"), zip(FUNCTIONS, [*EXTENTS, "spacetime"], strict=True))
+@pytest.mark.parametrize(
+    ("f", "extent"), list(zip(FUNCTIONS, [*EXTENTS, "spacetime"], strict=True))
+)
 def test_attention_is_drawn(f, extent):
     model = awaken(tiny(Clip(frames=4, stride=1, crop=64), nl_f=f, nl_extent=extent))
     attention = attend(model, encode("a.mp4", 8))
@@ -70,7 +72,7 @@ def test_attention_is_drawn(f, extent):
         ends = {point for point, _ in query.strongest}
         assert extent != "space" or {end[0] for end in ends} == {query.point[0]}
         assert extent != "time" or {end[1:] for end in ends} == {query.point[1:]}
-        assert extent != "spacetime" or len(ends) == 20
+        assert len(ends) == min(np.count_nonzero(query.weights), 20)
     draw_attention(attention, Path("out.png"))
     draw_attention(attention, Path("out.mp4"))
     assert Path("out.png").stat().st_size > 10_000

@@ -225,7 +225,8 @@ def test_colours_follow_the_matrix_and_range(matrix, kr, kb, full, pixels, name)
     frame.colorspace, frame.color_range = matrix, 1 + full
     with av.open(f"{name}", "w") as container:
         stream = container.add_stream("libx264", 30, {"qp": "0"})
-        stream.width, stream.height, stream.pix_fmt = 256, 192, pixels
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = 256, 192, pixels
         stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 1 + full
         container.mux(stream.encode(frame) + stream.encode())
     write_fast_copy(Path(name), Path("copy.mp4"), 128)

@@ -154,7 +154,8 @@ def _labels(
 
 def _class_name(label: str, names: tuple[str, ...], path: Path, line: int) -> str:
     if number := _NUMBER.fullmatch(label):
-        if not 0 <= (value := int(number[1])) < (limit := len(names) or MAX_CLASSES):
+        value, limit = int(number[1]), len(names) or MAX_CLASSES
+        if not 0 <= value < limit:
             raise fault(path, line, f"label {label} is out of range; use 0 to {limit - 1}.")
         return names[value] if names else str(value)
     if names and label not in names:
