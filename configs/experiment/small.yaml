@@ -1,6 +1,7 @@
 # @package _global_
-# Fine-tunes on a few hundred videos in minutes, on a laptop's CPU.
+# Fine-tunes on a few hundred videos in minutes, on a laptop's CPU. So few videos cannot improve
+# ImageNet's early layers or BN statistics; leaving those alone pays for larger frames.
 model: c2d_r18
 nl: {at: one}
-clip: {frames: 8, stride: 8, crop: 128}
-train: {epochs: 24, val_epochs: 4}
+clip: {frames: 4, stride: 12, crop: 192}
+train: {epochs: 20, lr: 0.0002, bn: frozen, freeze: res4, label_smoothing: 0.1, val_epochs: 4}

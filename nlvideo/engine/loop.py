@@ -123,7 +123,7 @@ class Loop:
 
     def _validate(self) -> Job[None]:
         at, model, data, config = self.at, self.learner.model, self.dataset, self.config
-        if self.world.size > 1:  # each rank has kept its own running statistics
+        if self.world.size > 1:  # the last step left each rank its own running statistics
             for buffer in model.buffers():
                 dist.broadcast(buffer, 0)
         videos = (data.splits.get("val") or data.splits["test"]).present()

@@ -46,9 +46,7 @@ class Learner:
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
         self._parallel = None
         if world.size > 1:
-            self._parallel = DistributedDataParallel(
-                model, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+            self._parallel = DistributedDataParallel(model, gradient_as_bucket_view=True)
         network = self._parallel or model
         self._forward = torch.compile(network) if config.compile else network
         self._mix = _mixer(config)
