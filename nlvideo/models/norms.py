@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from nlvideo.models.classifier import Classifier
-
-BatchNorm = nn.BatchNorm3d | nn.SyncBatchNorm
+from nlvideo.nn.layers import BatchNorm, merged
 
 
 def norms_of(model: nn.Module) -> dict[str, BatchNorm]:
@@ -18,15 +17,10 @@ def norms_of(model: nn.Module) -> dict[str, BatchNorm]:
 @torch.no_grad()
 def folded(model: Classifier) -> Classifier:
     """A copy for testing, with each norm merged into the layer registered just before it."""
-    model = deepcopy(model).eval().requires_grad_(False)
+    model = deepcopy(model).eval()
     for module in list(model.modules()):
         for (_, layer), (name, norm) in pairwise(list(module.named_children())):
             if isinstance(layer, nn.Conv3d | nn.Linear) and isinstance(norm, BatchNorm):
-                assert norm.running_mean is not None
-                assert norm.running_var is not None
-                gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-                shift = -norm.running_mean if layer.bias is None else layer.bias - norm.running_mean
-                layer.weight.transpose(0, -1).mul_(gain)
-                layer.bias = nn.Parameter(shift * gain + norm.bias, requires_grad=False)
+                layer.weight, layer.bias = map(nn.Parameter, merged(layer, norm))
                 setattr(module, name, nn.Identity())
-    return model
+    return model.requires_grad_(False)

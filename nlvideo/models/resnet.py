@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor, nn
 
 from nlvideo.models.architectures import STAGES, STEMS, Architecture
@@ -9,7 +10,7 @@ from nlvideo.models.classifier import Classifier
 from nlvideo.models.spec import ModelSpec
 from nlvideo.nn.block import NonLocalBlock
 from nlvideo.nn.insert import attach
-from nlvideo.nn.layers import Conv, MaxPool, Norm
+from nlvideo.nn.layers import BatchNorm, Conv, MaxPool, Norm
 
 
 class Unit(nn.Module):
@@ -23,6 +24,9 @@ class Unit(nn.Module):
         self.norm = Norm(outputs, zero=zero)
 
     def forward(self, x: Tensor) -> Tensor:
+        learning = torch.is_grad_enabled() and (x.requires_grad or self.conv.weight.requires_grad)
+        if isinstance(self.norm, BatchNorm) and not self.norm.training and not learning:
+            return self.conv(x, self.norm)
         return self.norm(self.conv(x))
 
 

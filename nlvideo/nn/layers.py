@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 Triple = tuple[int, int, int]
+BatchNorm = nn.BatchNorm3d | nn.SyncBatchNorm
 
 
 def per_frame(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -34,6 +35,15 @@ def without_autocast(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, enabled=False) if autocast_dtype(device) else nullcontext()
 
 
+def merged(layer: nn.Conv3d | nn.Linear, norm: BatchNorm) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one layer that equals `layer` followed by `norm` in evaluation."""
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
+    gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    shift = -norm.running_mean if layer.bias is None else layer.bias - norm.running_mean
+    return (layer.weight.transpose(0, -1) * gain).transpose(0, -1), shift * gain + norm.bias
+
+
 class Conv(nn.Conv3d):
     """A bias-free convolution, padded by half its kernel."""
 
@@ -46,29 +56,28 @@ class Conv(nn.Conv3d):
     def reset_parameters(self) -> None:
         nn.init.kaiming_normal_(self.weight, mode="fan_out", nonlinearity="relu")
 
-    def forward(self, x: Tensor) -> Tensor:
-        t, h, _ = self.kernel_size
-        step, stride = self.stride[0], self.stride[1:]
-        if not self.lowered:
-            return super().forward(x)
-        if t == 1:
-            kernel = self.weight.squeeze(2)
-            x = x if step == 1 else x[:, :, ::step]
-            if h == 1 and stride != (1, 1) and self.in_channels < 16:
-                # Left to stride so few channels, oneDNN's backward pass corrupts the heap.
-                x, stride = x[..., :: stride[0], :: stride[1]], (1, 1)
-        elif h == 1 and stride == (1, 1):
-            kernel = self.weight.squeeze(4)
-            return per_pixel(lambda v: F.conv2d(v, kernel, self.bias, (step, 1), (t // 2, 0)), x)
-        elif self.in_channels <= 4:
-            # Three channels starve the matrix units, so neighbouring frames become channels.
-            padded = F.pad(x.permute(0, 2, 3, 4, 1), (0, 0, 0, 0, 0, 0, t // 2, t // 2))
-            neighbours = [padded[:, k : k + x.shape[2] : step] for k in range(t)]
-            x = torch.cat(neighbours, -1).permute(0, 4, 1, 2, 3)
-            kernel = self.weight.transpose(1, 2).flatten(1, 2)
-        else:
-            return super().forward(x)
-        return per_frame(lambda v: F.conv2d(v, kernel, self.bias, stride, h // 2), x)
+    def forward(self, x: Tensor, norm: BatchNorm | None = None) -> Tensor:
+        """`norm`, if given, is applied as in evaluation, with no pass over the activations."""
+        weight, bias = (self.weight, self.bias) if norm is None else merged(self, norm)
+        t, h, w = self.kernel_size
+        if self.lowered and self.in_channels <= 4 and w > 1:
+            return self._on_columns(x, weight, bias)
+        # As a 2D convolution over (T, H * W), t x 1 x 1 takes twice as long to train.
+        if not self.lowered or t > 1 or self.stride[0] > 1:
+            return F.conv3d(x, weight, bias, self.stride, self.padding)
+        stride = self.stride[1:]
+        if h == 1 and stride != (1, 1) and self.in_channels < 16:
+            # Left to stride so few channels, oneDNN's backward pass corrupts the heap.
+            x, stride = x[..., :: stride[0], :: stride[1]], (1, 1)
+        return per_frame(lambda v: F.conv2d(v, weight.squeeze(2), bias, stride, h // 2), x)
+
+    def _on_columns(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Three channels starve the matrix units, so the kernel's columns become channels."""
+        (t, h, w), (*stride, step), channels = self.kernel_size, self.stride, self.in_channels
+        rows = F.pad(x.permute(0, 2, 3, 4, 1), (0, 0, w // 2, w // 2)).flatten(3)
+        columns = rows.unfold(3, w * channels, step * channels).contiguous().permute(0, 4, 1, 2, 3)
+        kernel = weight.permute(0, 4, 1, 2, 3).flatten(1, 2)[..., None]
+        return F.conv3d(columns, kernel, bias, (*stride, 1), (t // 2, h // 2, 0))
 
 
 class MaxPool(nn.Module):

@@ -225,7 +225,7 @@ def _display(path: Path, frame: VideoFrame, stream: VideoStream) -> Display:
     require_size(path, width, height)
     matrix = frame.side_data.get("DISPLAYMATRIX")
     # A stored (x, y) is shown at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
+    a, b, _, c, d = np.asarray(matrix).view(np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
     if abs(b) > abs(a):
         return Display(height=width, width=height, transposed=True, mirror_y=b < 0, mirror_x=c < 0)
     return Display(height=height, width=width, mirror_y=d < 0, mirror_x=a < 0)

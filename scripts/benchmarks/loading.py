@@ -24,7 +24,7 @@ _TASKS = {
     "32x2 training": Clip(frames=32, stride=2),
     "10-clip test": Views(),
 }
-_MIN_PSNR = 28  # dB; the two sides scale with different filters
+_MIN_PSNR = 24  # dB; the two sides round crops and filter differently
 
 
 def compare(title: str, files: list[Path], scratch: Path, samples: int) -> None:
@@ -52,7 +52,7 @@ def _measure(files: list[Path], kind: Clip | Views, count: int) -> dict[str, flo
         pixels, request = _observe(ours)
         contenders = {OURS: ours}
         for name, decoder in readers.installed().items():
-            contenders[name] = partial(readers.read, decoder, path, request)
+            contenders[name] = partial(_peer, decoder, path, request, isinstance(kind, Clip))
             if number < 3:  # it also warms the peer up
                 error = (contenders[name]().float() - pixels).square().mean()
                 likeness[name].append(float(10 * torch.log10(255**2 / error)))
@@ -64,6 +64,12 @@ def _measure(files: list[Path], kind: Clip | Views, count: int) -> dict[str, flo
         if max(values) < _MIN_PSNR:
             print(f"  {name} gives other pictures than ours here: {max(values):.0f} dB at best.")
     return {name: statistics.fmean(taken) for name, taken in times.items()}
+
+
+def _peer(decoder: readers.Decoder, path: Path, request: reading.Request, batch: bool) -> Tensor:
+    """For training, both sides also copy the clip into its batch."""
+    pixels = readers.read(decoder, path, request)
+    return torch.stack([pixels])[0] if batch else pixels
 
 
 def _real_loader(path: Path, kind: Clip | Views, seed: int) -> Callable[[], Tensor]:

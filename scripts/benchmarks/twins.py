@@ -82,6 +82,8 @@ def _mmcv(block: NonLocalBlock) -> nn.Module:
         _copy(block.phi, peer.phi[0].conv)
     if block.w is not None:
         peer.concat_project.conv.weight.data.view(-1).copy_(block.w.data)
+        # It divides its ReLU's output in place, which breaks its own backward pass.
+        peer.concat_project.register_forward_hook(lambda _, __, weights: weights.clone())
     return peer
 
 
