@@ -61,6 +61,16 @@ def check_block(f: Pairwise, dtype: torch.dtype, shape: tuple[int, ...], setting
     require(bool(run(block.train(), 100 * torch.randn_like(x))[0].isfinite().all()), "it overflows")
 
 
+@torch.inference_mode()
+def check_many_groups(setting: Setting) -> None:
+    """Each pixel is a group, and some kernels stop at 65,535 of them."""
+    block = NonLocalBlock(256, extent="time").to(setting.device).eval()
+    torch.nn.init.ones_(block.norm.weight)
+    x = torch.randn(16, 256, 8, 64, 85, device=setting.device) * 0.25
+    with setting.autocast():
+        torch.testing.assert_close(block(x)[-1:], block(x[-1:]), rtol=0.05, atol=0.05)
+
+
 def check_no_waiting(setting: Setting) -> None:
     learner = networks.learner_of(create_model("i3d_r18", 2, "one"), setting)
     frames, targets = torch.zeros(2, 8, 64, 64, 3, dtype=torch.uint8), torch.eye(2)
@@ -124,6 +134,7 @@ def checks(setting: Setting, scratch: Path) -> Iterator[Check]:
         yield "block speed", partial(blocks.compare, setting)
         yield "pipeline speed", partial(time_pipelines, scratch, setting, 1, 1)
         return
+    yield "time-only attention on a test's large maps", partial(check_many_groups, setting)
     precisions = ["fp16", "fp32"]
     if torch.cuda.is_bf16_supported(including_emulation=False):
         precisions.append("bf16")

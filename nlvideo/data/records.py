@@ -128,5 +128,13 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def look_alikes(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of class names that may well be one class, typed in two ways."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(_loose(name), name)) != name:
+            yield first, name
+
+
 def _loose(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", composed(name)).casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip(". ").casefold()

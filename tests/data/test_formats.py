@@ -52,6 +52,7 @@ def test_a_drawn_split_is_stratified_and_keeps_recordings_together():
         (["run/clip1/img_00001.jpg"], "extracted frames"),
         (["a.mp4"], "not in class folders"),
         (["UCF-101/Run/a.avi", "ucfTrainTestlist/trainlist01.txt"], "data=ucf101"),
+        (["train/Run/a.mp4", "val/run/b.mp4"], "'Run' in one split and 'run' in another"),
         (["readme.md"], "no videos"),
     ],
 )
@@ -105,6 +106,7 @@ def test_numbered_labels_take_names_from_a_file():
         ("path,label,start,end\na.mp4,x,0:30,40\n", "line 2: '0:30' is not a time"),
         ("path,label,start,end\na.mp4,x,5,4\n", "line 2: end 4 is not after"),
         ('path,label\n"a.mp4,x\n', "Check its quotes"),
+        ("path,label\na.mp4,high jump\nb.mp4,High_jump.\n", "Spell the class one way"),
         ("path,kind\na.mp4,x\n", "no label column"),
         ("frames/a 143 0\n", "extracted frames"),
         ("a.mp4 0\n".encode("utf-16"), "not UTF-8"),

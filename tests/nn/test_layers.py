@@ -22,6 +22,15 @@ def test_a_lowered_convolution_equals_conv3d(channels, kernel, stride, size):
     assert_close(*(torch.autograd.grad(y, (x, conv.weight), probe) for y in (ours, plain)))
 
 
+def test_a_strided_shortcut_on_few_channels_leaves_the_heap_whole():
+    """oneDNN's own form aborts the process within a few passes."""
+    conv = Conv(2, 4, (1, 1, 1), (1, 2, 2))
+    x = torch.ones(4, 4, 8, 8, 2).movedim(4, 1)
+    for _ in range(30):
+        conv(x).sum().backward()
+    assert (conv.weight.grad == 30 * 4 * 4 * 4 * 4).all()
+
+
 @pytest.mark.parametrize(
     "pool", sorted({p for s in STEMS.values() for p in (s.pool1, s.pool2) if p})
 )

@@ -6,7 +6,15 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
-from nlvideo.data.records import DataConfig, Dataset, SplitName, Video, VideoList, composed
+from nlvideo.data.records import (
+    DataConfig,
+    Dataset,
+    SplitName,
+    Video,
+    VideoList,
+    composed,
+    look_alikes,
+)
 from nlvideo.data.tree import ANNOTATIONS, PICTURES, suffix, videos_among, walk
 from nlvideo.errors import UserError, some
 from nlvideo.video.container import SUFFIXES
@@ -49,6 +57,13 @@ def read(root: Path, config: DataConfig) -> Dataset:
             f"The videos in {root} are not in class folders, as in {root}/jump/a.mp4. "
             "Move them there, or choose a format such as data=list or data=kinetics."
         )
+    lists = {split: VideoList(videos) for split, videos in splits.items()}
+    for one, other in look_alikes(classes):
+        if not any(videos.counts[one] and videos.counts[other] for videos in lists.values()):
+            raise UserError(
+                f"{root} has the class {one!r} in one split and {other!r} in another. "
+                "Give their folders the same name."
+            )
     notes = [f"Left out, as in no class folder: {some(strays, 3)}."] if strays else []
     others = Counter(map(suffix, files))
     if unknown := sorted(others.keys() - SUFFIXES - PICTURES - ANNOTATIONS - {".md", ".db", ""}):
@@ -56,7 +71,7 @@ def read(root: Path, config: DataConfig) -> Dataset:
     return Dataset(
         root=root,
         classes=tuple(classes),
-        splits={split: VideoList(videos) for split, videos in splits.items()},
+        splits=lists,
         unsplit=not has_splits,
         notes=tuple(notes),
     )

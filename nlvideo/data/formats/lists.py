@@ -9,7 +9,16 @@ from pathlib import Path
 
 from nlvideo.data.formats.folder import SPLIT_FOLDERS
 from nlvideo.data.formats.table import fault, find_header, read_table, require_row_limit, seconds
-from nlvideo.data.records import SPLITS, DataConfig, Dataset, SplitName, Video, VideoList, composed
+from nlvideo.data.records import (
+    SPLITS,
+    DataConfig,
+    Dataset,
+    SplitName,
+    Video,
+    VideoList,
+    composed,
+    look_alikes,
+)
 from nlvideo.data.tree import extracted_frames, prepared_names, suffix
 from nlvideo.errors import UserError, suggest
 from nlvideo.files import read_names, reading
@@ -41,6 +50,11 @@ def read(root: Path, config: DataConfig) -> Dataset:
         for split, path in _lists(root, config).items()
     }
     used = sorted({label for videos in splits.values() for label in videos.counts})
+    if not names and (pair := next(look_alikes(used), None)):
+        raise UserError(
+            f"The lists in {root} have both {pair[0]!r} and {pair[1]!r}. Spell the class one way "
+            "or, if they are two, name all classes in classes.txt."
+        )
     numbered = not names and bool(used) and all(map(str.isdecimal, used))
     if numbered:
         names = tuple(map(str, range(max(map(int, used)) + 1)))
