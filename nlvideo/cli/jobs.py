@@ -87,7 +87,7 @@ def new_folder() -> Iterator[Path]:
         yield here
     finally:
         with suppress(OSError):
-            here.rmdir()
+            os.removedirs(here)
 
 
 def resume_hint(here: Path) -> str:
