@@ -84,7 +84,8 @@ class NonLocalBlock(nn.Module):
                 residual = self._residual(video.float(), form)
         else:
             residual = self._residual(video, form)
-        return x + residual.view(x.shape).to(x.dtype)
+        # A needless view would give a batch of one's gradient strides that slow the norm tenfold.
+        return x + (residual if x.ndim == 5 else residual.view(x.shape)).to(x.dtype)
 
     def sizes(self, shape: torch.Size) -> tuple[int, int]:
         """How many queries and keys see each other in a video of this shape."""
@@ -126,9 +127,7 @@ class NonLocalBlock(nn.Module):
         elif torch.compiler.is_exporting():  # ONNX has no searchsorted
             z = out(pairwise.explicit_weights(x, keys, theta, self.w, scale) @ values)
         else:
-            a, b = pairwise.concatenation_terms(x, keys, theta, self.w)
-            exact = torch.promote_types(x.dtype, torch.float32)
-            z = pairwise.sorted_form(a.to(exact), b.to(exact), values.to(exact), out)
+            z = pairwise.sorted_form(x, keys, values, theta, out, self.w)
         if self.options.extent == "time":
             z = z.unflatten(0, (-1, video.shape[3] * video.shape[4])).transpose(1, 2)
         return self.norm(z.reshape(positions.shape).permute(0, 4, 1, 2, 3))
@@ -137,10 +136,12 @@ class NonLocalBlock(nn.Module):
         """Both as (B, T, H', W', width)."""
         late = self.options.pool == "after"
         source = (video if late else self.pool(video)).permute(0, 2, 3, 4, 1)
+        if self.phi is not None and self.w is not None and not late:
+            return pairwise.collapsed(source, self.phi, self.w.chunk(2)[1]), self.g(source)
         keys, values = source if self.phi is None else self.phi(source), self.g(source)
         if late:
             keys, values = (self.pool(v.movedim(4, 1)).movedim(1, 4) for v in (keys, values))
-        return keys, values
+        return keys if self.w is None else keys @ self.w.chunk(2)[1][:, None], values
 
     def _grouped(self, positions: Tensor) -> Tensor:
         """(B, T, H, W, width) to (groups, positions that see each other, width)."""

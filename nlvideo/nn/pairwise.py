@@ -1,7 +1,8 @@
 """The non-local operation, `Wz(sum_j f(i, j) g_j / norm_i)`, in exact fast forms.
 
 B groups, N queries, M keys, C channels, D inner channels. Every form takes the unprojected queries
-`x` (B, N, C), `keys` (B, M, D; C wide for Gaussian) and `values` (B, M, D), and returns (B, N, C).
+`x` (B, N, C), `keys` and `values` (B, M, D), and returns (B, N, C). Keys are C wide for Gaussian,
+and for concatenation one wide: their half of its product with `w`.
 """
 
 from typing import Literal
@@ -72,19 +73,21 @@ def linear_form(
     return torch.baddbmm(out.bias, theta(x), F.linear(summary, out.weight))
 
 
-def concatenation_terms(
-    x: Tensor, keys: Tensor, theta: nn.Linear, w: Tensor
-) -> tuple[Tensor, Tensor]:
-    """`a` (B, N) and `b` (B, M), such that f(i, j) = ReLU(a_i + b_j)."""
-    w_theta, w_phi = w.chunk(2)
-    return x @ (w_theta @ theta.weight) + w_theta @ theta.bias, keys @ w_phi
+def collapsed(x: Tensor, layer: nn.Linear, w: Tensor) -> Tensor:
+    """`w . layer(x)`, one wide, without computing `layer(x)`."""
+    return (x @ (w @ layer.weight) + w @ layer.bias)[..., None]
 
 
-def sorted_form(a: Tensor, b: Tensor, values: Tensor, out: nn.Linear) -> Tensor:
-    """Concatenation: in order of `b`, the keys that pass a query's ReLU are a prefix.
+def sorted_form(
+    x: Tensor, keys: Tensor, values: Tensor, theta: nn.Linear, out: nn.Linear, w: Tensor
+) -> Tensor:
+    """Concatenation is ReLU(a_i + b_j). In order of `b`, the keys that pass it are a prefix.
 
     The sum over them is `a_i * sum(u) + sum(b * u)`: two rows of a table of prefix sums.
     """
+    exact = torch.promote_types(x.dtype, torch.float32)
+    a, b = (term[..., 0].to(exact) for term in (collapsed(x, theta, w.chunk(2)[0]), keys))
+    values = F.linear(values, out.weight).to(exact)  # Wz on the M keys, not the N queries
     groups, m = b.shape
     group = torch.arange(groups, device=b.device)[:, None]
     falling, order = b.sort(descending=True)
@@ -99,7 +102,7 @@ def sorted_form(a: Tensor, b: Tensor, values: Tensor, out: nn.Linear) -> Tensor:
         per_sample_weights=torch.stack([a, torch.ones_like(a)], -1).view(-1, 2),
         mode="sum",
     )
-    return out(mixed.view(groups, -1, values.shape[-1]).to(out.weight.dtype))
+    return mixed.view_as(x).to(x.dtype) + out.bias
 
 
 def explicit_weights(
@@ -107,7 +110,6 @@ def explicit_weights(
 ) -> Tensor:
     """The (B, N, M) weights f / norm, for pictures and export. `w` means concatenation."""
     if theta is not None and w is not None:
-        a, b = concatenation_terms(x, keys, theta, w)
-        return (a[:, :, None] + b[:, None]).relu() / keys.shape[1]
+        return (collapsed(x, theta, w.chunk(2)[0]) + keys.mT).relu() / keys.shape[1]
     products = (x if theta is None else theta(x)) @ keys.mT
     return products / keys.shape[1] if scale is None else (products * scale).softmax(-1)
