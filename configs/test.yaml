@@ -1,8 +1,5 @@
-# The keys and their defaults are the fields of nlvideo.engine.config.TestConfig.
+# The keys and their defaults are the fields of nlvideo.scoring.config.TestConfig.
 defaults:
-  - test_defaults
-  - quiet_hydra
+  - nlvideo_test
   - data: folder
   - _self_
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none

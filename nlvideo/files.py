@@ -1,18 +1,25 @@
-"""Files that are written whole or not at all, locks, and text in and out."""
+"""Files that are written whole or not at all, whose they are, locks, and text."""
 
 import csv
 import errno
 import fcntl
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
 from nlvideo.errors import UserError, require_path
+from nlvideo.events import warn
 
 PARTIAL = ".nlvideo-*.partial"
+_thread_locks: dict[Path, threading.Lock] = {}
+
+
+class FolderBusy(UserError):
+    """Another job holds a folder, so nothing may be written there, not even this error."""
 
 
 @contextmanager
@@ -36,23 +43,53 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def require_ours(path: Path, is_ours: Callable[[Path], bool], remedy: str) -> None:
+    """The one rule for output that the user did not name: only our own files are replaced."""
+    if os.path.lexists(path) and not (path.is_file() and is_ours(path)):
+        raise UserError(f"{path} was not written by nlvideo, and could be overwritten. {remedy}")
+
+
+def opens_with(*marks: bytes) -> Callable[[Path], bool]:
+    """A test for files that have one of `marks` near their start."""
+
+    def has_mark(path: Path) -> bool:
+        with path.open("rb") as file:
+            start = file.read(4096)
+        return any(mark in start for mark in marks)
+
+    return has_mark
+
+
 @contextmanager
 def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Keep other processes from writing `folder`. The lock dies with its holder."""
+    """Keep other processes and threads from writing `folder`. The lock dies with its holder."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("w") as handle:
-        try:
-            # Unlike flock, this lock is not inherited by forked loader workers.
-            fcntl.lockf(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EAGAIN):
-                raise
-            raise UserError(
-                f"Another job is writing {folder}. Wait for it, or choose another folder."
-            ) from None
-        for leftover in folder.glob(PARTIAL):
-            leftover.unlink()
-        yield
+    busy = FolderBusy(f"Another job is writing {folder}. Wait for it, or choose another folder.")
+    among_threads = _thread_locks.setdefault(folder.resolve(), threading.Lock())
+    if not among_threads.acquire(blocking=wait):
+        raise busy
+    try:
+        with (folder / ".lock").open("a") as handle:
+            try:
+                # Unlike flock, this lock is not inherited by forked loader workers.
+                fcntl.lockf(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except OSError as error:
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    raise busy from None
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                warn(f"The file system of {folder} has no locks. Start only one job there.")
+            else:
+                for leftover in folder.glob(PARTIAL):
+                    leftover.unlink()
+            yield
+    finally:
+        among_threads.release()
+
+
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("NLVIDEO_CACHE") or home / "nlvideo").expanduser()
 
 
 @contextmanager
@@ -77,15 +114,6 @@ def read_json(path: Path) -> Any:
         raise UserError(
             f"{path}, line {error.lineno}: this is not JSON ({error.msg}). Restore the file."
         ) from None
-
-
-def read_names(path: Path) -> tuple[str, ...]:
-    """Class names, one a line."""
-    names: dict[str, int] = {}
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if (name := line.strip()) and names.setdefault(name, number) != number:
-            raise UserError(f"{path}, line {number}: {name} is there twice. Name each class once.")
-    return tuple(names)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,18 +1,19 @@
 #!/usr/bin/env python
-"""Check nlvideo on a GPU, and time it beside its peers. It downloads nothing."""
+"""Check nlvideo on a GPU, and then race its open choices and its peers. It downloads nothing.
+
+Each part runs in a process of its own, under a time limit, so that none can take the rest with it.
+"""
 
 import argparse
+import os
 import subprocess
 import sys
 import time
-import traceback
-from collections.abc import Callable, Iterator
-from copy import deepcopy
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import get_args
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))  # so that it runs from a checkout that is not installed
@@ -21,94 +22,17 @@ import av
 import numpy as np
 import torch
 
-from nlvideo import NonLocalBlock, create_model
-from nlvideo.data.synthetic import write_demo_videos
-from nlvideo.data.training import Batch
-from nlvideo.engine.world import join
-from nlvideo.events import finish
-from nlvideo.files import read_json
-from nlvideo.nn.pairwise import Pairwise
-from scripts.benchmarks import blocks, networks, pipelines
+from nlvideo.data.workers import usable_cores
+from nlvideo.devices.precision import has_native_bf16
+from nlvideo.devices.tuning import tuned
+from scripts.benchmarks import blocks, choices, networks, pipelines
 from scripts.benchmarks.timing import Setting
+from scripts.checks import on_device
 
-Check = tuple[str, Callable[[], None]]
-_TOLERANCES = {torch.bfloat16: 0.03, torch.float16: 0.005}  # shares of the float64 result's norm
-_MINUTES = 8
-
-
-def require(condition: bool, fault: str) -> None:
-    if not condition:
-        raise AssertionError(fault)
+Part = Callable[[Setting, Path], None]
 
 
-def check_block(f: Pairwise, dtype: torch.dtype, shape: tuple[int, ...], setting: Setting) -> None:
-    """The residual and the input's gradient against float64, and no overflow on large inputs."""
-    block, device = NonLocalBlock(shape[1], f).to(setting.device).eval(), setting.device
-    torch.nn.init.ones_(block.norm.weight)
-    x = (torch.randn(shape, device=device) * 0.25).to(dtype).float()
-    probe = torch.randn_like(x)
-
-    def run(block: NonLocalBlock, x: torch.Tensor) -> list[torch.Tensor]:
-        x = x.clone().requires_grad_()
-        with torch.autocast(device.type, dtype, enabled=x.dtype != torch.float64):
-            residual = block(x) - x
-        return [residual.detach(), *torch.autograd.grad(residual, x, probe.to(x.dtype))]
-
-    exact = run(deepcopy(block).double(), x.double())
-    for name, low, high in zip(("output", "gradient"), run(block, x), exact, strict=True):
-        error = float((low - high).norm() / high.norm())
-        require(error < _TOLERANCES[dtype], f"the {name} is off by {error:.1%}")
-    require(bool(run(block.train(), 100 * torch.randn_like(x))[0].isfinite().all()), "it overflows")
-
-
-@torch.inference_mode()
-def check_many_groups(setting: Setting) -> None:
-    """Each pixel is a group, and some kernels stop at 65,535 of them."""
-    block = NonLocalBlock(256, extent="time").to(setting.device).eval()
-    torch.nn.init.ones_(block.norm.weight)
-    x = torch.randn(16, 256, 8, 64, 85, device=setting.device) * 0.25
-    with setting.autocast():
-        torch.testing.assert_close(block(x)[-1:], block(x[-1:]), rtol=0.05, atol=0.05)
-
-
-def check_no_waiting(setting: Setting) -> None:
-    learner = networks.learner_of(create_model("i3d_r18", 2, "one"), setting)
-    frames, targets = torch.zeros(2, 8, 64, 64, 3, dtype=torch.uint8), torch.eye(2)
-    batch = Batch(frames.pin_memory(), targets.pin_memory(), {})
-    learner.step([batch], 0, 2)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        learner.step([batch], 1, 2)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-def check_training(scratch: Path, recipes: list[list[str]], top1: float) -> None:
-    """The demo's training through the command line, all recipes at once: each is tiny."""
-    finish(write_demo_videos(scratch / "data"))
-    command = [sys.executable, "-m", "nlvideo", "train", "experiment=demo", "run.devices=1"]
-    folders = [scratch / f"run{number}" for number in range(len(recipes))]
-    processes = [
-        subprocess.Popen(
-            [*command, f"data.root={scratch / 'data'}", f"run.dir={folder}", *keys],
-            cwd=ROOT,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        for keys, folder in zip(recipes, folders, strict=True)
-    ]
-    faults = []
-    for keys, folder, process in zip(recipes, folders, processes, strict=True):
-        output, _ = process.communicate()
-        score = -1 if process.returncode else read_json(folder / "results.json")["top1"]
-        print(f"  {' '.join(keys)}: top-1 {score:.1f}%")
-        if score < top1:
-            faults.append(f"{' '.join(keys)}:\n{output[-2000:]}")
-    require(not faults, "\n".join(faults))
-
-
-def time_pipelines(scratch: Path, setting: Setting, steps: int, videos: int) -> None:
+def race_pipelines(setting: Setting, scratch: Path) -> None:
     """On ten seconds of a drifting texture, encoded as the usual 256p copies are."""
     texture = np.random.default_rng(0).integers(256, size=(80, 90, 3), dtype=np.uint8)
     texture = av.VideoFrame.from_ndarray(texture).reformat(720, 640).to_ndarray()
@@ -118,59 +42,81 @@ def time_pipelines(scratch: Path, setting: Setting, steps: int, videos: int) -> 
             picture = np.ascontiguousarray(texture[step : step + 256, step : step + 340])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
         container.mux(stream.encode())
+    steps, videos = (48, 32) if setting.device.type == "cuda" else (1, 1)
     pipelines.compare([path], scratch, setting, steps, videos)
 
 
-def checks(setting: Setting, scratch: Path) -> Iterator[Check]:
-    """The most telling first. On a CPU they are shrunk, to show that they run."""
-    gpu = setting.device.type == "cuda"
-    shapes = [(2, 512, 4, 28, 28), (2, 1024, 4, 14, 14)] if gpu else [(2, 16, 2, 8, 8)]
-    for f, dtype, shape in product(get_args(Pairwise), _TOLERANCES, shapes):
-        yield f"{f} in {dtype} on {shape}", partial(check_block, f, dtype, shape, setting)
-    if not gpu:
-        recipes = [["train.precision=bf16", "train.steps=2", "test.clips=1"]]
-        yield "the demo's training", partial(check_training, scratch, recipes, 0)
-        yield "network speed", partial(networks.compare, "i3d_r50", setting, compiled=False)
-        yield "block speed", partial(blocks.compare, setting)
-        yield "pipeline speed", partial(time_pipelines, scratch, setting, 1, 1)
-        return
-    yield "time-only attention on a test's large maps", partial(check_many_groups, setting)
-    precisions = ["fp16", "fp32"]
-    if torch.cuda.is_bf16_supported(including_emulation=False):
-        precisions.append("bf16")
-        yield "a step does not wait for the GPU", partial(check_no_waiting, setting)
-    recipes = [
-        [f"train.precision={precision}", f"train.compile={compile}", "run.workers=2"]
-        for precision, compile in product(precisions, ("false", "true"))
-    ]
-    yield "the demo's training", partial(check_training, scratch, recipes, 90)
-    yield "network speed", partial(networks.compare, "i3d_r50", setting, compiled=False)
-    yield "block speed", partial(blocks.compare, setting)
-    yield "pipeline speed", partial(time_pipelines, scratch, setting, 48, 32)
+CHECKS: dict[str, Part] = {
+    "blocks": on_device.blocks,
+    "many-groups": on_device.many_groups,
+    "no-waiting": on_device.no_waiting,
+    "learning": partial(on_device.learning, keys={}),
+    "learning-fp16": partial(on_device.learning, keys={"train.precision": "fp16"}),
+    "learning-compiled": partial(on_device.learning, keys={"train.compile": "auto"}),
+    "ranks-and-resuming": on_device.ranks_and_resuming,
+    "store": on_device.store,
+}
+RACES: dict[str, Part] = {
+    "race-layers": lambda setting, _: choices.compare_layers(setting),
+    "race-networks": lambda setting, _: networks.compare("i3d_r50", setting),
+    "race-blocks": lambda setting, _: blocks.compare(setting),
+    "race-pipelines": race_pipelines,
+    "race-compiled": lambda setting, _: choices.compare_compiled(setting),
+    "race-graphs": lambda setting, _: choices.compare_graphs(setting),
+}
+PARTS = CHECKS | RACES
+NOT_ON_A_CPU = "many-groups no-waiting learning-fp16 learning-compiled race-compiled race-graphs"
+
+
+def run_here(name: str, setting: Setting) -> None:
+    with TemporaryDirectory() as scratch, tuned(setting.device, steady_shapes=name in RACES):
+        os.environ["NLVIDEO_CACHE"] = scratch
+        torch.manual_seed(0)
+        PARTS[name](setting, Path(scratch))
+
+
+def run_apart(name: str, arguments: argparse.Namespace) -> bool:
+    command = [sys.executable, "-u", __file__, "--here", name, *["--cpu"] * arguments.cpu]
+    started = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        try:
+            output, _ = process.communicate(timeout=arguments.limit)
+        except subprocess.TimeoutExpired as late:
+            process.kill()
+            output = (late.output or b"") + b"It ran out of time; see --limit.\n"
+    verdict = "FAILED" if process.returncode else "ok"
+    print(f"{output.decode()}{verdict} {name} ({time.monotonic() - started:.0f} s)", flush=True)
+    return not process.returncode
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="run these parts alone")
+    parser.add_argument("--limit", type=float, default=180, help="seconds for each part")
     parser.add_argument("--cpu", action="store_true", help="run small versions, with no GPU")
-    if parser.parse_args().cpu:
+    parser.add_argument("--here", choices=PARTS, help="run one part in this process")
+    arguments = parser.parse_args()
+    if arguments.cpu:
         setting = Setting(device=torch.device("cpu"), clips=2, rounds=1, side=32)
     elif torch.cuda.is_available():
-        setting = Setting(device=join().device, clips=8, rounds=10)
-        print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+        device = torch.device("cuda", 0)
+        precision = "bf16" if has_native_bf16(device) else "fp16"
+        setting = Setting(device=device, clips=8, rounds=10, precision=precision)
     else:
         sys.exit("PyTorch sees no GPU. Check the driver with nvidia-smi, or add --cpu.")
-    started, failed = time.monotonic(), []
-    with TemporaryDirectory() as scratch:
-        for title, check in checks(setting, Path(scratch)):
-            torch.manual_seed(0)
-            try:
-                require(time.monotonic() - started < 60 * (_MINUTES - 2), "no time was left for it")
-                check()
-            except (Exception, SystemExit):  # time on a GPU is scarce, so the others still run
-                traceback.print_exc()
-                failed.append(title)
-            print("FAILED" if title in failed else "ok", title, flush=True)
-    sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)
+    if arguments.here:
+        run_here(arguments.here, setting)
+        return
+    print(setting.describe(), flush=True)
+    names = arguments.only or [
+        n for n in PARTS if not (arguments.cpu and n in NOT_ON_A_CPU.split())
+    ]
+    checks, races = ([name for name in names if name in kind] for kind in (CHECKS, RACES))
+    with ThreadPoolExecutor(max(usable_cores() // 2, 1)) as pool:  # the checks time nothing
+        passed = list(pool.map(lambda name: run_apart(name, arguments), checks))
+    passed += [run_apart(name, arguments) for name in races]
+    failed = [name for name, ok in zip(checks + races, passed, strict=True) if not ok]
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from nlvideo.nn.pairwise import attend
+from nlvideo.nn.kernels import attention
 
 
 def non_local_means(picture: Tensor, h: float, patch: int = 3) -> Tensor:
@@ -28,7 +28,7 @@ def non_local_means(picture: Tensor, h: float, patch: int = 3) -> Tensor:
     queries = torch.cat([patches, torch.ones_like(norms)], -1)
     keys = torch.cat([2 * patches, -norms], -1)
     # The values are whole patches, since the fused kernel wants equal widths.
-    means = attend(queries, keys, queries, 1 / (h**2 * patches.shape[-1]))
+    means = attention(queries, keys, queries, 1 / (h**2 * patches.shape[-1]))
     return means[0, :, patch**2 // 2 : -1 : patch**2].T.reshape(picture.shape)
 
 

@@ -1,20 +1,28 @@
+import csv
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
+import nlvideo
+from nlvideo.data.config import DataConfig
+from nlvideo.data.formats import read_dataset
 from nlvideo.video.encode import write_pictures
 
 ROOT = Path(__file__).parents[1]
 FUNCTIONS = ["embedded_gaussian", "gaussian", "dot_product", "concatenation"]
+FUNCTIONS += ["disentangled", "global_context"]
 EXTENTS = ["spacetime", "space", "time"]
 TINY = [
     *("model=c2d_tiny", "init=scratch", "nl.at=res3"),
@@ -22,6 +30,16 @@ TINY = [
     *("train.epochs=2", "train.batch_size=4", "train.lr=0.003"),
 ]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+
+
+def keys_of(*overrides):
+    return dict(override.split("=", 1) for override in overrides)
+
+
+def train(root, folder, *overrides, on_event=None):
+    """The tiny network, through the Python interface."""
+    keys = keys_of(*TINY, f"data.root={root}", f"run.dir={folder}", *overrides)
+    return nlvideo.train(keys, on_event=on_event)
 
 
 def write_colour_classes(root, counts=(("train", 4), ("val", 2)), classes=COLOURS):
@@ -33,6 +51,28 @@ def write_colour_classes(root, counts=(("train", 4), ("val", 2)), classes=COLOUR
                 path = root / split / name / f"{split}{number}.mp4"
                 write_pictures(path, (noise + colour).astype(np.uint8), 30)
     return root
+
+
+def write_scene(path, scene, take=0):
+    """The takes of one scene look alike, and those of different scenes do not."""
+    backdrop = np.random.default_rng(scene).integers(40, 216, (16, 16, 3)).repeat(2, 0).repeat(2, 1)
+    noise = np.random.default_rng([scene, take]).integers(-12, 12, (4, 32, 32, 3))
+    write_pictures(Path(path), (backdrop + noise).astype(np.uint8), 30)
+
+
+def make(files, root="data"):
+    """Write files from their texts or, given only names, empty ones."""
+    for name, content in (files if isinstance(files, dict) else dict.fromkeys(files, "")).items():
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def read_data(kind="folder", **keys):
+    return read_dataset(DataConfig(format=kind, root="data", **keys))
+
+
+def labelled(dataset, split="train"):
+    return [(video.name, *video.labels) for video in dataset.splits[split]]
 
 
 def numbered_picture(number, height=96, width=176):
@@ -68,7 +108,9 @@ def encode(
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options or {})
         encoder = stream.codec_context
-        encoder.height, encoder.width = pictures[0].shape[:2]
+        first = pictures[0]
+        is_frame = isinstance(first, av.VideoFrame)
+        encoder.height, encoder.width = (first.height, first.width) if is_frame else first.shape[:2]
         encoder.pix_fmt, encoder.thread_count = pixels, 1
         if tune:
             tune(stream)
@@ -78,7 +120,7 @@ def encode(
                 if isinstance(picture, av.VideoFrame)
                 else av.VideoFrame.from_ndarray(picture)
             )
-            frame.pts, frame.time_base = ticks[number] if ticks else number, Fraction(1, rate)
+            frame.pts, frame.time_base = ticks[number] if ticks else number, 1 / Fraction(rate)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return Path(path)
@@ -90,7 +132,18 @@ def full_decode(path):
     with av.open(str(path), **lenient) as container:
         stream = container.streams.best("video")
         stream.codec_context.thread_count = 1
-        return [frame.to_ndarray(format="rgb24", threads=1) for frame in container.decode(stream)]
+        pictures = []
+        for packet in container.demux(stream):
+            with suppress(av.FFmpegError):  # as a player does
+                pictures += [f.to_ndarray(format="rgb24", threads=1) for f in packet.decode()]
+        return pictures
+
+
+def write_frame_folder(folder, numbers, pattern="img_{:05d}.jpg", draw=numbered_picture):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        Image.fromarray(draw(number)).save(Path(folder, pattern.format(number)))
+    return Path(folder)
 
 
 @torch.no_grad()
@@ -121,6 +174,11 @@ def start(*arguments, launcher=(), **environment):
     )
 
 
+def free_port_option():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"--master-port={probe.getsockname()[1]}"
+
+
 def finished(process, code=0):
     try:
         output, _ = process.communicate(timeout=240)
@@ -145,6 +203,19 @@ def log_of(folder):
 
 def results_of(folder):
     return json.loads(Path(folder, "results.json").read_text())
+
+
+def predictions_of(folder):
+    return rows_of(Path(folder, "predictions.csv"))
+
+
+def rows_of(path):
+    with Path(path).open() as file:
+        return list(csv.DictReader(file))
+
+
+def contents_of(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def weights_of(folder):

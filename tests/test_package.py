@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from zipfile import ZipFile
 
-from nlvideo.engine.config import TestConfig as Scoring
-from nlvideo.engine.config import TrainConfig
 from nlvideo.plain import flatten, to_plain
+from nlvideo.scoring.config import TestConfig as Scoring
+from nlvideo.training.config import TrainConfig
 from tests.helpers import ROOT, results_of
 
 

@@ -1,6 +1,5 @@
 """Where a block looks: its weights for chosen queries, placed on the clip's frames and pixels."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +10,13 @@ from torch import Tensor
 
 from nlvideo.clips import Views
 from nlvideo.data.records import Video
-from nlvideo.data.testing import read_views
+from nlvideo.data.sampling import part_of
+from nlvideo.data.views import plan_views, read_views
 from nlvideo.errors import UserError, require_choice, require_path, require_range
 from nlvideo.models.classifier import Classifier
 from nlvideo.nn.insert import blocks_of
-from nlvideo.video.read import index_of
+from nlvideo.video.read import open_source
+from nlvideo.video.timeline import Display
 
 ARROWS = 20
 Point = tuple[float, float, float]  # frame of the clip, y, x; pixels are those of `frames`
@@ -54,7 +55,7 @@ class Attention:
     caption: str
 
 
-def attend(
+def find_attention(
     model: Classifier,
     video: Path,
     *,
@@ -74,20 +75,22 @@ def attend(
         raise UserError("This model has no non-local block, so no attention. Choose one that has.")
     require_choice("--block", site := site or list(blocks)[-1], blocks)
     block, clip = blocks[site], model.spec.clip
-    part = Video(str(video))
+    source, wanted = open_source(video), Video(str(video))
     if start is not None:
         require_range("--start", start, 0)
-        part = part._replace(start=start, end=start + clip.frames * clip.stride / clip.fps)
-    decoded = read_views(Path(), part, clip, Views(clips=1))
-    frames = decoded.frames[decoded.clips[0]]
+        wanted = wanted._replace(start=start, end=start + clip.seconds)
+    views = Views(clips=1, crops=1 if model.spec.backbone.fixed_side else "full")
+    plan = plan_views(source.timeline, part_of(source, wanted), clip, views)
+    frames = read_views(source, plan)[plan.clips[0]]
     features, relevance, verdict = _run(model, site, frames)
-    grid = _grid(model, site, frames.shape[:3], features.shape[2:])
-    pool = np.array([1, *(min(side, 1 + block.pooled) for side in features.shape[3:])])
+    grid = Grid(*map(np.array, model.grid(site, frames.shape[:3], relevance.shape)))
+    pool = np.array([1, *(min(side, 1 + block.pooled) for side in relevance.shape[1:])])
     keys = Grid(grid.origin + grid.step * (pool - 1) / 2, grid.step * pool)
     if point is None:
         cells = _well_chosen(relevance, count)
     else:
-        cells = [grid.cell(_on_frames(point, video, clip.scale, frames.shape), relevance.shape)]
+        on_frames = _on_frames(point, source.timeline.display, clip.scaled_side, frames.shape)
+        cells = [grid.cell(on_frames, relevance.shape)]
     queries = []
     for cell in cells:
         weights = block.weights(features, cell)[0].detach().numpy()
@@ -97,7 +100,7 @@ def attend(
         queries.append(Query(grid.centre(cell), weights, strongest))
     return Attention(
         frames=frames.numpy(),
-        seconds=decoded.seconds[decoded.clips[0]].tolist(),
+        seconds=source.timeline.times[plan.numbers[plan.clips[0]]].tolist(),
         keys=keys,
         queries=queries,
         caption=f"{site}, {block.options.f}, {block.options.extent}. Prediction: {verdict}",
@@ -112,24 +115,18 @@ def _run(model: Classifier, site: str, frames: Tensor) -> tuple[Tensor, Tensor, 
         seen.extend([inputs[0].detach(), output.detach().requires_grad_()])
         return seen[1].clone()
 
-    with blocks_of(model)[site].register_forward_hook(record), torch.enable_grad():
+    block = blocks_of(model)[site]
+    with block.register_forward_hook(record), torch.enable_grad():
         features = model.features(model.normalise(frames[None]))
         probabilities = model.score(features)[0].detach()
         best = int(probabilities.argmax())
-        logits = model.head(model.neck(features.mean((2, 3, 4))))[0]
+        logits = model.logits(features)[0]
         (gradient,) = torch.autograd.grad(logits[best] - logits.mean(), seen[1])
-    gain = (gradient * (seen[1].detach() - seen[0])).sum(1)[0]
-    distinctness = (seen[0] - seen[0].mean((2, 3, 4), keepdim=True)).square().sum(1)[0]
-    relevance = gain.abs() * distinctness
+    before, after, gradient = map(block.patches, (seen[0], seen[1].detach(), gradient))
+    gain = (gradient * (after - before)).sum(1)[0]
+    distinctness = (before - before.mean((2, 3, 4), keepdim=True)).square().sum(1)[0]
+    relevance = gain.abs() * distinctness if gain.any() else distinctness
     return seen[0], relevance, f"{model.classes[best]} ({probabilities[best]:.0%})"
-
-
-def _grid(model: Classifier, site: str, clip: torch.Size, features: torch.Size) -> Grid:
-    if known := model.grid(site):
-        return Grid(*map(np.array, known))
-    # Every layer of the other backbones is padded, and halves an axis or leaves it.
-    steps = [2.0 ** round(math.log2(a / b)) for a, b in zip(clip, features, strict=True)]
-    return Grid(np.zeros(3), np.array(steps))
 
 
 def _well_chosen(relevance: Tensor, count: int) -> list[tuple[int, int, int]]:
@@ -145,8 +142,7 @@ def _well_chosen(relevance: Tensor, count: int) -> list[tuple[int, int, int]]:
     return cells
 
 
-def _on_frames(point: Point, video: Path, short_side: int, shape: torch.Size) -> Point:
-    display = index_of(video).display
+def _on_frames(point: Point, display: Display, short_side: int, shape: torch.Size) -> Point:
     height, width = display.scaled(short_side)
     require_range("The query's frame", point[0], 0, shape[0] - 1)
     placed = []

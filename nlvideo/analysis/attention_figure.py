@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from nlvideo.analysis.attention import Attention, Point, Query
-from nlvideo.analysis.figures import drawing, save_png
+from nlvideo.figures import drawing, font_for, save_png
 from nlvideo.video.encode import write_pictures
 
 _GAP = 0.04  # between frames, as a share of their width
@@ -26,11 +26,13 @@ def draw_attention(attention: Attention, path: Path) -> None:
 
 
 def _strips(attention: Attention) -> Figure:
-    """For each query, a row of arrows and a row of heat maps; a column a step of the block."""
+    """For each query, a row of arrows and a row of heat maps; a column for each step in time."""
     _, height, width, _ = attention.frames.shape
-    steps, pitch = len(attention.queries[0].weights), width * (1 + _GAP)
+    steps = len(attention.queries[0].weights)
+    pitch = width * (1 + _GAP)
     shown = [_frame_of(attention, step) for step in range(steps)]
-    rows, inches = 2 * len(attention.queries), min(2.4 * width / height, 30 / steps)
+    rows = 2 * len(attention.queries)
+    inches = min(2.4 * width / height, 30 / steps)
     figure = Figure(figsize=(inches * steps, rows * inches * height / pitch * 1.04))
     all_axes = figure.subplots(rows, 1, gridspec_kw={"hspace": 0.04})
 
@@ -47,7 +49,7 @@ def _strips(attention: Attention) -> Figure:
         for axes, label in (arrows, "strongest"), (heat, "all weights"):
             _frame_axes(axes, steps * pitch - _GAP * width, height)
             axes.set_ylabel(label)
-    all_axes[0].set_title(attention.caption, loc="left")
+    all_axes[0].set_title(attention.caption, loc="left", font=_font(attention))
     times = [f"{attention.seconds[frame]:.2f} s" for frame in shown]
     all_axes[-1].set_xticks([step * pitch + width / 2 for step in range(steps)], times)
     return figure
@@ -58,7 +60,8 @@ def _film(attention: Attention) -> Iterator[NDArray[np.uint8]]:
     _, height, width, _ = attention.frames.shape
     query, pitch = attention.queries[0], width * (1 + _GAP)
     figure = Figure(figsize=(2 * round(384 * pitch / height) / 128, 416 / 128), dpi=128)
-    canvas, axes = FigureCanvasAgg(figure), figure.add_axes((0, 0, 1, 384 / 416))
+    canvas = FigureCanvasAgg(figure)
+    axes = figure.add_axes((0, 0, 1, 384 / 416))
     for number, frame in enumerate(attention.frames):
         axes.clear()
         step = _step_of(attention, number)
@@ -70,9 +73,13 @@ def _film(attention: Attention) -> Iterator[NDArray[np.uint8]]:
         _frame_axes(axes, pitch + width, height)
         asked = attention.seconds[_frame_of(attention, _step_of(attention, query.point[0]))]
         title = f" {attention.seconds[number]:.2f} s; query at {asked:.2f} s. {attention.caption}"
-        axes.set_title(title, loc="left", fontsize=8)
+        axes.set_title(title, loc="left", font=_font(attention), fontsize=8)
         canvas.draw()
         yield np.array(canvas.buffer_rgba())[..., :3]
+
+
+def _font(attention: Attention) -> Path:
+    return Path(str(font_for(attention.caption) or font_for("")))
 
 
 def _frame_of(attention: Attention, step: int) -> int:
@@ -90,7 +97,8 @@ def _show_frame(axes: Axes, frame: NDArray[np.uint8], left: float) -> None:
 
 def _show_heat(axes: Axes, attention: Attention, query: Query, step: int, left: float) -> None:
     _, height, width, _ = attention.frames.shape
-    keys, weights = attention.keys, query.weights / (np.abs(query.weights).max() or 1)
+    keys = attention.keys
+    weights = query.weights / (np.abs(query.weights).max() or 1)
     rows = [keys.cell((0, y, 0), weights.shape)[1] for y in range(height)]
     columns = [keys.cell((0, 0, x), weights.shape)[2] for x in range(width)]
     axes.imshow(

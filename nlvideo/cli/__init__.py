@@ -1,1 +1,1 @@
-"""The verbs, Hydra, and all that is drawn on a terminal."""
+"""The verbs, and all that is drawn on a terminal."""

@@ -2,10 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
@@ -13,9 +12,8 @@ from rich.progress import Progress as Bars
 from rich.table import Column, Table
 from rich.text import Text
 
-from nlvideo.events import Job, Notice, Progress
+from nlvideo.events import Event, Notice, Progress, listening
 
-Result = TypeVar("Result")
 _PLAIN_SECONDS = 10  # between progress lines, off a terminal
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _out, _err = Console(), Console(stderr=True)
@@ -47,60 +45,76 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     (_out if _out.is_terminal else Console(width=10_000)).print(grid)
 
 
-def watch(job: Job[Result], *, quiet: bool = False, opening: str = "") -> Result:
-    """Run a job, showing its progress as bars on a terminal and as plain lines elsewhere.
+class Display:
+    """A listener that shows progress as bars on a terminal, and as plain lines elsewhere."""
 
-    `opening` is said once the job has accepted its input.
-    """
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=24),
-        TextColumn("{task.completed}/{task.total} {task.fields[detail]}", markup=False),
-        TimeRemainingColumn(),
-    )
-    live = _err.is_terminal and not quiet
-    # No refresh thread: loader workers are forked while the bars are up.
-    bars = Bars(
-        *columns,
-        console=_err,
-        transient=True,
-        auto_refresh=False,
-        disable=not live,
-        speed_estimate_period=600,
-        redirect_stdout=_out.is_terminal,
-    )
-    tasks: dict[str, TaskID] = {}
-    shown = time.monotonic()
-    with closing(job), bars if live else nullcontext():
-        while True:
-            try:
-                event = next(job)
-            except StopIteration as end:
-                return end.value
-            if quiet:
-                continue
-            if opening:
-                note(opening)
-                opening = ""
-            if isinstance(event, Notice):
-                note(
-                    f"Warning: {event.text}" if event.warning else event.text,
-                    "yellow" * event.warning,
-                )
-                continue
-            if event.task not in tasks:
-                tasks[event.task] = bars.add_task(event.task, completed=event.done, detail="")
-            bars.update(
-                tasks[event.task], completed=event.done, total=event.total, detail=event.detail
+    def __init__(self, opening: str) -> None:
+        """`opening` is said when training first makes progress."""
+        self._opening = opening
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            TextColumn("{task.completed}/{task.total} {task.fields[detail]}", markup=False),
+            TimeRemainingColumn(),
+        )
+        self._is_live = _err.is_terminal
+        # No refresh thread: loader workers are forked while the bars are up.
+        self._bars = Bars(
+            *columns,
+            console=_err,
+            transient=True,
+            auto_refresh=False,
+            disable=not self._is_live,
+            speed_estimate_period=600,
+            redirect_stdout=_out.is_terminal,
+        )
+        self._tasks: dict[str, TaskID] = {}
+        self._shown_at = time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            note(
+                f"Warning: {event.text}" if event.warning else event.text, "yellow" * event.warning
             )
-            if time.monotonic() - shown > (0.1 if live else _PLAIN_SECONDS):
-                shown = time.monotonic()
-                if live:
-                    bars.refresh()
-                else:
-                    note(_line(event, bars.tasks[list(tasks).index(event.task)].time_remaining))
-            if event.done >= event.total:
-                bars.remove_task(tasks.pop(event.task))
+        elif isinstance(event, Progress):
+            if self._opening and event.task == "train":
+                note(self._opening)
+                self._opening = ""
+            self._advance(event)
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            self._bars.remove_task(task)
+        self._tasks.clear()
+        if self._is_live:
+            self._bars.stop()
+
+    def _advance(self, progress: Progress) -> None:
+        bars, tasks = self._bars, self._tasks
+        if progress.task not in tasks:
+            if progress.done >= progress.total:
+                return
+            tasks[progress.task] = bars.add_task(progress.task, completed=progress.done, detail="")
+            if self._is_live:
+                bars.start()
+        task = tasks[progress.task]
+        bars.update(task, completed=progress.done, total=progress.total, detail=progress.detail)
+        if time.monotonic() - self._shown_at > (0.1 if self._is_live else _PLAIN_SECONDS):
+            self._shown_at = time.monotonic()
+            if self._is_live:
+                bars.refresh()
+            else:
+                note(_line(progress, bars.tasks[list(tasks).index(progress.task)].time_remaining))
+        if progress.done >= progress.total:
+            bars.remove_task(tasks.pop(progress.task))
+            if not tasks:
+                self.close()
+
+
+@contextmanager
+def showing_events(opening: str = "") -> Iterator[Display]:
+    with closing(Display(opening)) as display, listening(display):
+        yield display
 
 
 def _line(progress: Progress, seconds_left: float | None) -> str:

@@ -1,153 +1,99 @@
-"""Sweeps. Hydra's sweeper and launchers run the jobs; this names, checks and counts them."""
+"""Run a sweep's jobs, here or on a cluster, and count how they end."""
 
-import math
-import os
-import re
 import shlex
-import sys
 import traceback
-from collections import Counter
+from collections import defaultdict
 from contextlib import nullcontext
-from hashlib import sha256
-from itertools import islice, product
+from functools import partial
 from pathlib import Path
-from typing import cast
-from unittest.mock import patch
+from typing import Literal
 
-import hydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import ValueType
-from omegaconf import DictConfig, OmegaConf
-from submitit.core.utils import UncompletedJobError
-
-from nlvideo.cli import config, console, jobs
-from nlvideo.cli.config import Plan, Verb
-from nlvideo.cli.overrides import parse, quoted
-from nlvideo.engine import folder
-from nlvideo.engine.world import launched_world
-from nlvideo.errors import UserError, some
-from nlvideo.files import write_json
+from nlvideo import api
+from nlvideo.cli import cluster, console, jobs
+from nlvideo.config.compose import Keys, Verb
+from nlvideo.config.sweeps import expand
+from nlvideo.data.formats import data_root
+from nlvideo.devices.memory import OutOfMemory
+from nlvideo.devices.world import World, launched_world
+from nlvideo.errors import UserError, first_few
+from nlvideo.events import Event, Notice, listening
+from nlvideo.files import FolderBusy
 from nlvideo.plain import flatten, to_plain
+from nlvideo.runs import folder
 
-_MAX_JOBS = 10_000
+Ending = Literal["finished", "failed", "busy"]
 
 
-def run_sweep(verb: Verb, overrides: list[str]) -> None:
-    with config.composing():
-        fixed = [o.input_line or "" for o in parse(overrides) if not o.is_sweep_override()]
-        base = config.composed(verb, fixed)
-        preset = [
-            f"{key}={value}" for key, value in (base.hydra.sweeper.get("params") or {}).items()
-        ]
-        choices = _choices([*preset, *overrides])
-        swept = [key for key, values in choices.items() if len(values) > 1]
-        plans = _plan_all(verb, choices, swept)
+def run_sweep(verb: Verb, overrides: list[str], config_dir: Path | None) -> None:
+    sweep = expand(verb, overrides, config_dir)
+    launcher = cluster.launcher_of(sweep.hydra)
+    world = launched_world() or World()
+    plans = _plan_all(verb, sweep.jobs)
     typed = next(iter(plans.values())).config.run
-    with nullcontext(typed.folder) if typed.dir else jobs.new_folder() as here:
-        if (here / folder.IDENTITY).exists():
-            raise UserError(f"{here} holds a single run. Choose another run.dir for the sweep.")
-        if jobs.is_main():
-            if not typed.dir:
-                console.note(jobs.resume_hint(here))
-            for name, plan in plans.items():
-                if not (here / name / folder.CONFIG).exists():
-                    write_json(here / name / folder.JOB, flatten(to_plain(plan.config)))
-        _launch(verb, overrides, SweepTask(verb, here.absolute(), swept))
-    if world := launched_world():
-        world.gather(None)  # rank 0 has written everything once all have come this far
-        if not world.is_main:
-            return
-    failed = [name for name in plans if not _succeeded(here / name)]
-    report = shlex.join(["nlvideo", "report", str(here)])
-    console.note(f"{len(plans) - len(failed)} of {len(plans)} jobs finished. Compare: {report}")
-    if failed:
-        raise UserError(f"These jobs failed: {some(failed)}. The same command retries only them.")
+    with nullcontext(typed.folder) if typed.dir else api.new_folder() as root:
+        world.on_main(lambda: _lay_out(root, plans))
+        if world.is_main and not typed.dir:
+            console.note(jobs.resume_hint(root))
+        tasks = [partial(_run, name, api.in_folder(plans[name], root / name)) for name in plans]
+        endings = (
+            cluster.submit(tasks, launcher, sweep.hydra, root) if launcher else [t() for t in tasks]
+        )
+    if world.is_main:
+        _conclude(root, dict(zip(plans, endings, strict=True)))
 
 
-class SweepTask:
-    """What Hydra calls for each job, here or on a cluster's node."""
+def _plan_all(verb: Verb, all_keys: dict[str, Keys]) -> dict[str, api.Plan]:
+    said: set[Event] = set()
 
-    def __init__(self, verb: Verb, here: Path, swept: list[str]) -> None:
-        self.verb, self.here, self.swept = verb, here, swept
+    def show_each_notice_once(event: Event) -> None:
+        if jobs.is_main() and not (isinstance(event, Notice) and event in said):
+            display(event)
+        if isinstance(event, Notice):
+            said.add(event)
 
-    def __call__(self, composition: DictConfig) -> None:
-        overrides = cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
-        name = _job_name(overrides, self.swept)
-        world = launched_world()
-        try:
-            if jobs.is_main():
-                console.note(f"Job {name}", "bold")
-            plan = config.make_plan(self.verb, composition, overrides, name)
-            jobs.run_job(jobs.in_folder(plan, self.here / name))
-        except Exception as error:
-            expected = isinstance(error, UserError | OSError)
-            if not expected:
-                traceback.print_exc()
-            elif jobs.is_main():
-                console.complain(error)
-            if jobs.is_main():
-                folder.note_failure(self.here / name, error)
-            if world and not expected and "SUBMITIT_FOLDER" not in os.environ:
-                raise SystemExit(1) from None  # the ranks are out of step, and cannot start another
-
-
-def _choices(overrides: list[str]) -> dict[str, list[str]]:
-    """Each key's values, as overrides. A later override replaces an earlier one."""
-    choices = {}
-    for override in parse(overrides):
-        key = override.get_key_element()
-        if not override.is_sweep_override():
-            choices[override.key_or_group] = [override.input_line or ""]
-        elif override.is_discrete_sweep() and override.value_type != ValueType.GLOB_CHOICE_SWEEP:
-            values = islice(override.sweep_string_iterator(), _MAX_JOBS + 1)
-            choices[override.key_or_group] = [f"{key}={value}" for value in values]
-        else:
-            raise UserError(f"Cannot sweep {override.input_line}. Use a,b,c or range(0,3).")
-    return choices
-
-
-def _plan_all(verb: Verb, choices: dict[str, list[str]], swept: list[str]) -> dict[str, Plan]:
-    if not 0 < (count := math.prod(map(len, choices.values()))) <= _MAX_JOBS:
-        raise UserError(f"The sweep has {count:,} jobs; 1 to {_MAX_JOBS:,} are allowed.")
-    combinations = [list(overrides) for overrides in product(*choices.values())]
-    names = [_job_name(overrides, swept) for overrides in combinations]
-    if (commonest := Counter(names).most_common(1)[0])[1] > 1:
-        raise UserError(f"Two jobs would share the folder {commonest[0]}. Name each value once.")
-    plans = {}
-    for name, overrides in zip(names, combinations, strict=True):
-        plans[name] = config.make_plan(verb, config.composed(verb, overrides), overrides, name)
-        config.require_data(plans[name])
+    with console.showing_events() as display, listening(show_each_notice_once):
+        plans = {name: api.resolve(verb, keys) for name, keys in all_keys.items()}
+    for plan in plans.values():
+        data_root(plan.config.data)
     return plans
 
 
-def _job_name(overrides: list[str], swept: list[str]) -> str:
-    values: dict[str, object] = {}
-    for override in parse(overrides):
-        if override.key_or_group in swept:
-            values |= flatten(config.as_tree(override))
-    parts = (
-        f"{key}={'+'.join(map(str, value)) if isinstance(value, list) else value}"
-        for key, value in sorted(values.items())
-    )
-    name = re.sub(r"[^\w.,=+-]+", "_", ",".join(parts)) or "job"
-    digest = sha256(name.encode()).hexdigest()[:8]
-    return name if len(name.encode()) < 200 else f"{name[-60:]}-{digest}"
+def _lay_out(root: Path, plans: dict[str, api.Plan]) -> None:
+    if folder.is_run(root):
+        raise UserError(f"{root} holds a single run. Choose another run.dir for the sweep.")
+    for name, plan in plans.items():
+        folder.plan_job(root / name, flatten(to_plain(plan.config)))
 
 
-def _launch(verb: Verb, overrides: list[str], task: SweepTask) -> None:
-    arguments = ["nlvideo", "-m", *overrides, f"hydra.sweep.dir={quoted(str(task.here))}"]
-    app = hydra.main(config_path=str(config.CONFIGS), config_name=verb, version_base="1.3")
-    # With this variable Hydra raises its errors, and does not print them itself.
-    with patch.object(sys, "argv", arguments), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        try:
-            with config.readable_errors():
-                app(task.__call__)()
-        except UncompletedJobError as error:
-            raise UserError(
-                f"A job was lost or refused by the cluster: {str(error).strip().splitlines()[0]} "
-                f"Its logs are in {task.here / '.submitit'}; other jobs may still be running."
-            ) from None
+def _run(name: str, plan: api.Plan) -> Ending:
+    world = launched_world()
+    if jobs.is_main():
+        console.note(f"Job {name}", "bold")
+    try:
+        jobs.run_job(plan)
+    except Exception as error:
+        if jobs.is_main():
+            folder.note_refusal(plan.config.run.folder, error)
+        all_ranks_know = isinstance(error, UserError) and not isinstance(error, OutOfMemory)
+        if world and not all_ranks_know:
+            raise  # the ranks are out of step, and cannot start another job
+        if not isinstance(error, UserError | OSError):
+            traceback.print_exc()
+        elif jobs.is_main():
+            console.complain(error)
+        return "busy" if isinstance(error, FolderBusy) else "failed"
+    return "finished"
 
 
-def _succeeded(job: Path) -> bool:
-    return (job / folder.RESULTS).exists() and not (job / folder.ERROR).exists()
+def _conclude(root: Path, endings: dict[str, Ending]) -> None:
+    names: dict[Ending, list[str]] = defaultdict(list)
+    for name, ending in endings.items():
+        finished_since = ending == "busy" and folder.is_finished(root / name)
+        names["finished" if finished_since else ending].append(name)
+    report = shlex.join(["nlvideo", "report", str(root)])
+    console.note(f"{len(names['finished'])} of {len(endings)} jobs finished. Compare: {report}")
+    if names["busy"]:
+        console.note(f"Another command is still running these jobs: {first_few(names['busy'])}.")
+    if names["failed"]:
+        failed = first_few(names["failed"])
+        raise UserError(f"These jobs failed: {failed}. The same command retries only them.")

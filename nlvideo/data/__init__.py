@@ -1,1 +1,1 @@
-"""Annotations, sampling and loading; checking and preparing data sets."""
+"""Annotations, identity and splits; sampling and loading; checking and preparing data sets."""

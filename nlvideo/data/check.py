@@ -2,30 +2,42 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from nlvideo.clips import Clip
-from nlvideo.data.parallel import in_parallel
+from nlvideo.data import looks
+from nlvideo.data.config import DataConfig, SplitName
+from nlvideo.data.formats import read_dataset
+from nlvideo.data.groups import shared_groups
 from nlvideo.data.records import Dataset, Video
+from nlvideo.data.sampling import Part, part_of
+from nlvideo.data.workers import in_workers, usable_cores
 from nlvideo.errors import VideoError
-from nlvideo.events import Job, Progress
-from nlvideo.video.container import decode_all, media_errors
-from nlvideo.video.picture import planes
-from nlvideo.video.read import index_of
+from nlvideo.events import Event, Notice, Progress, emit, listening
+from nlvideo.video.file import VideoFile
+from nlvideo.video.file.container import media_errors
+from nlvideo.video.picture import make_convertible, planes
 from nlvideo.video.watchdog import watched
 
+Placed = tuple[SplitName, Video, Part]  # a video's split, its record, and its stretch of the file
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Facts:
-    seconds: float
+    """Of one file or frame folder that can be read."""
+
     fps: float
     size: tuple[int, int]  # width, height
     prepared: bool
     pictures: bytes  # a digest, the same for a copy in another container
+    flaw: str | None
+    parts: list[Part | str]  # for each of its records, the stretch that it means or what is wrong
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,98 +47,151 @@ class Findings:
     seconds: dict[str, float]  # shortest, median, longest
     sizes: dict[str, int]
     rates: dict[str, int]
-    damaged: dict[str, str]  # causes, by name
+    damaged: dict[str, str]  # causes, by name; training and prediction cannot read these
+    flawed: dict[str, str]  # these they can
     missing: list[str]
     short: list[str]
     duplicates: list[list[str]]  # within one split
     duplicates_across_splits: list[list[str]]
+    groups: int
+    groups_across_splits: dict[str, list[str]]
+    look_alikes_across_splits: list[list[str]]
     prepare_would_help: bool
     notes: list[str]
     ok: bool
 
 
-def check(dataset: Dataset, workers: int | None, *, missing_is_normal: bool) -> Job[Findings]:
-    listed = [(split, video) for split, videos in dataset.splits.items() for video in videos]
-    names = {dataset.root / video.name: video.name for _, video in listed if not video.missing}
-    results: dict[str, Facts | str] = {}
-    for path, result in in_parallel(examine, names, workers):
-        results[names[path]] = result
-        yield Progress("check", len(results), len(names))
-    healthy = {name: facts for name, facts in results.items() if isinstance(facts, Facts)}
-    damaged = {name: cause for name, cause in sorted(results.items()) if isinstance(cause, str)}
-    copies: dict[bytes, list[tuple[str, Video]]] = defaultdict(list)
-    lengths = {}
-    for split, video in listed:
-        if facts := healthy.get(video.name):
-            copies[facts.pictures].append((split, video))
-            if video.start >= facts.seconds:
-                damaged[video.title] = f"its part starts after its end at {facts.seconds:g} s"
+def check(config: DataConfig, workers: int | None) -> Findings:
+    heard: list[Event] = []
+    with listening(heard.append):
+        dataset = read_dataset(config)
+        dataset.first_number()
+    notes = [event.text for event in heard if isinstance(event, Notice)]
+    records: dict[str, list[tuple[SplitName, Video]]] = defaultdict(list)
+    for split, videos in dataset.splits.items():
+        for video in videos.present():
+            records[video.name].append((split, video))
+    healthy, damaged = _examine_all(dataset, records, workers)
+    copies: dict[bytes, list[Placed]] = defaultdict(list)
+    for name, facts in healthy.items():
+        for (split, video), part in zip(records[name], facts.parts, strict=True):
+            if isinstance(part, str):
+                damaged[video.title] = part
             else:
-                lengths[video.title] = min(video.end, facts.seconds) - video.start
-    within, across = _duplicates(copies)
-    missing = [video.name for _, video in listed if video.missing]
+                copies[facts.pictures].append((split, video, part))
+    lengths = {video.title: part.seconds for same in copies.values() for _, video, part in same}
     spread = np.percentile(list(lengths.values()) or [0], [0, 50, 100]).round(2).tolist()
+    within, across = _duplicates(copies)
+    missing = [
+        video.name for videos in dataset.splits.values() for video in videos if video.missing
+    ]
+    counts = {split: videos.counts for split, videos in dataset.splits.items()}
+    shared = shared_groups(dataset)
+    faults = damaged or across or shared or (missing and not dataset.expects_missing)
     return Findings(
-        classes={
-            name: {split: videos.counts[name] for split, videos in dataset.splits.items()}
-            for name in dataset.classes
-        },
+        classes={name: {split: c[name] for split, c in counts.items()} for name in dataset.classes},
         videos={split: len(videos) for split, videos in dataset.splits.items()},
         seconds=dict(zip(("shortest", "median", "longest"), spread, strict=True)),
         sizes=dict(Counter(f"{f.size[0]}x{f.size[1]}" for f in healthy.values()).most_common()),
         rates=dict(Counter(f"{f.fps:.4g}" for f in healthy.values()).most_common()),
-        damaged=damaged,
+        damaged=dict(sorted(damaged.items())),
+        flawed={name: facts.flaw for name, facts in healthy.items() if facts.flaw},
         missing=missing,
         short=[name for name, seconds in lengths.items() if seconds <= Clip().span],
         duplicates=within,
         duplicates_across_splits=across,
+        groups=len({video.group for same in records.values() for _, video in same} - {""}),
+        groups_across_splits=shared,
+        look_alikes_across_splits=_look_alikes(dataset, notes),
         prepare_would_help=sum(not f.prepared for f in healthy.values()) > len(healthy) / 2,
-        notes=list(dataset.notes),
-        # Where the split is yet to be drawn, any duplicate may land on both sides of it.
-        ok=bool(healthy)
-        and not (damaged or across or (within and dataset.unsplit))
-        and (missing_is_normal or not missing),
+        notes=notes,
+        ok=bool(healthy) and not faults,
     )
 
 
-def examine(path: Path) -> Facts | str:
-    """The facts of a file that decodes whole, or the cause of its failure."""
+def _examine_all(
+    dataset: Dataset, records: dict[str, list[tuple[SplitName, Video]]], workers: int | None
+) -> tuple[dict[str, Facts], dict[str, str]]:
+    healthy, damaged = {}, {}
 
-    def work() -> Facts | str:
-        index, digest, count = index_of(path), hashlib.blake2b(digest_size=16), 0
-        converter = VideoReformatter()
-        with media_errors(path):
-            for count, frame in enumerate(decode_all(path, strict=True), start=1):  # noqa: B007
-                for plane in planes(converter.reformat(frame, format="yuv420p", threads=1)):
-                    digest.update(plane[::4].tobytes())
-        if count != len(index):
-            return f"it is damaged: {count} of its {len(index)} frames decode"
-        size = index.display.width, index.display.height
-        return Facts(index.duration, count / index.duration, size, index.prepared, digest.digest())
+    def examine(name: str) -> Facts | str:
+        try:
+            return watched(name, partial(_examine, dataset, [video for _, video in records[name]]))
+        except VideoError as error:
+            return error.cause
 
-    try:
-        return watched(path, work)
-    except VideoError as error:
-        return error.cause
+    with closing(in_workers(examine, records, workers or usable_cores(), ahead=64)) as results:
+        for done, (name, result) in enumerate(zip(records, results, strict=True), start=1):
+            if isinstance(result, str):
+                damaged[name] = result
+            else:
+                healthy[name] = result
+            emit(Progress("check", done, len(records)))
+    return healthy, damaged
 
 
-def _duplicates(
-    copies: dict[bytes, list[tuple[str, Video]]],
-) -> tuple[list[list[str]], list[list[str]]]:
-    """Groups of records that show the same footage: those within a split, and those across."""
+def _examine(dataset: Dataset, videos: list[Video]) -> Facts:
+    """It reads through the same code as training and prediction, so the three agree."""
+    source = dataset.open(videos[0])
+    timeline = source.timeline
+    digest = hashlib.blake2b()
+    converter = VideoReformatter()
+    painted_over = 0
+    with media_errors(source.name):
+        for frame in source.frames(range(len(timeline))):
+            painted_over += frame.is_corrupt
+            make_convertible(frame)
+            for plane in planes(converter.reformat(frame, format="yuv420p", threads=1)):
+                digest.update(plane[::4].tobytes())
+    parts: list[Part | str] = []
+    for video in videos:
+        try:
+            parts.append(part_of(source, video))
+        except VideoError as error:
+            parts.append(error.cause)
+    damage = f"the decoder paints over damage in {painted_over:,} of its frames"
+    return Facts(
+        fps=len(timeline) / (timeline.end - float(timeline.times[0])),
+        size=(timeline.display.width, timeline.display.height),
+        prepared=isinstance(source, VideoFile) and source.prepared,
+        pictures=digest.digest()[:16],
+        flaw=timeline.flaw or (damage if painted_over else None),
+        parts=parts,
+    )
+
+
+def _duplicates(copies: dict[bytes, list[Placed]]) -> tuple[list[list[str]], list[list[str]]]:
+    """Sets of records that show the same footage: those within a split, and those across."""
     within, across = [], []
     for records in copies.values():
-        groups: list[list[tuple[str, Video]]] = []
-        end = 0.0
-        for split, video in sorted(records, key=lambda record: record[1].start):
-            if video.start >= end:
-                groups.append([])
-            groups[-1].append((split, video))
-            end = max(end, video.end)
-        for group in groups:
-            titles = [video.title for _, video in group]
-            if len({split for split, _ in group}) > 1:
+        overlapping: list[list[Placed]] = []
+        latest = -1.0
+        for record in sorted(records, key=lambda record: record[2].earliest):
+            if record[2].earliest > latest:
+                overlapping.append([])
+            overlapping[-1].append(record)
+            latest = max(latest, record[2].latest)
+        for same in overlapping:
+            titles = [video.title for _, video, _ in same]
+            if len({split for split, _, _ in same}) > 1:
                 across.append(titles)
-            elif len({(video.start, video.end) for _, video in group}) < len(group):
+            elif len({part for _, _, part in same}) < len(same):
                 within.append(titles)
     return within, across
+
+
+def _look_alikes(dataset: Dataset, notes: list[str]) -> list[list[str]]:
+    """Each held-out video that resembles one of an earlier split, after the closest of those."""
+    if len(dataset.splits) < 2:
+        return []
+    if sum(map(len, dataset.splits.values())) > looks.MAX_COMPARED:
+        notes.append(f"Above {looks.MAX_COMPARED:,} videos, looks are not compared.")
+        return []
+    splits = [(videos, looks.looks_of(dataset, videos)) for videos in dataset.splits.values()]
+    pairs = []
+    for (earlier, earlier_looks), (later, later_looks) in combinations(splits, 2):
+        for video, likeness in zip(later, later_looks @ earlier_looks.T, strict=True):
+            closest = earlier[int(likeness.argmax())]
+            if likeness.max() > looks.ALIKE and closest.title != video.title:
+                pairs.append([closest.title, video.title])
+    return pairs

@@ -1,66 +1,81 @@
-"""Run a reader in worker processes, ahead of the model."""
+"""Read clips in worker processes, ahead of the model."""
 
+import io
 import os
-import shutil
-import signal
-import sys
-import warnings
-from collections.abc import Generator, Iterable
-from typing import Any
+import pickle
+import tempfile
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
+from itertools import cycle
+from typing import IO, Any
 
-from torch.utils.data import DataLoader
+import torch
+from torch import Tensor
 
-from nlvideo.errors import UserError
-from nlvideo.events import STOP_SIGNALS
-
-_PREFETCH = 2  # batches a worker
-_SHARED_MEMORY = "/dev/shm"
+from nlvideo.data.workers import QUEUED, Courier, Item, Result, in_workers
 
 
-def load(reader: Any, keys: Iterable[Any], *, workers: int, pin: bool) -> Generator[Any]:
-    """Yield `reader[key]` for each key, in order. Close the generator to end the workers."""
-    # Workers inherit the blocked signals, so a stop sent to the whole process group leaves them
-    # to serve the step that is under way.
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This DataLoader will create")
-            batches = iter(
-                DataLoader(
-                    reader,
-                    batch_size=None,
-                    sampler=keys,
-                    collate_fn=_unchanged,
-                    num_workers=workers,
-                    pin_memory=pin,
-                    prefetch_factor=_PREFETCH if workers else None,
-                    # Forking shares the video list; a spawned rank would otherwise spawn again.
-                    multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-                )
-            )
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
-    try:
-        yield from batches
-    finally:
-        # Left to the garbage collector, this can come after multiprocessing's exit handler, which
-        # would wait for ever on workers that block its SIGTERM.
-        if shut_down := getattr(batches, "_shutdown_workers", None):
-            shut_down()
+def load(
+    read: Callable[[Item], Result], items: Iterable[Item], *, workers: int, pin: bool
+) -> Generator[Result]:
+    """`read(item)` for each item, in order. With `pin`, tensors arrive ready for a GPU."""
+
+    def read_on_one_thread(item: Item) -> Result:
+        torch.set_num_threads(1)  # a forked process hangs in its parent's pool of threads
+        return read(item)
+
+    task = read_on_one_thread if workers else read
+    return in_workers(task, items, workers, courier=partial(_TensorCourier, pin))
 
 
-def require_shared_memory(batch_bytes: int, workers: int) -> None:
-    """Refuse at the start what would later kill a worker with a bus error."""
-    if not workers or not os.path.isdir(_SHARED_MEMORY):
-        return
-    needed, free = batch_bytes * workers * (_PREFETCH + 2), shutil.disk_usage(_SHARED_MEMORY).free
-    if needed > free:
-        raise UserError(
-            f"{workers} loader workers need {needed >> 20} MiB of shared memory, and "
-            f"{_SHARED_MEMORY} has {free >> 20} MiB free. Start the container with "
-            f"--shm-size={(2 * needed >> 30) + 1}g, or lower run.workers (0 needs none)."
-        )
+class _TensorCourier(Courier):
+    """Passes tensors through files in memory. Unlike /dev/shm, containers do not limit those."""
+
+    def __init__(self, pin: bool) -> None:
+        self._pin = pin
+        self._files = [_file_in_memory() for _ in range(QUEUED)]
+        self._turns = cycle(self._files)  # both processes go round them in step
+
+    def pack(self, result: Any) -> bytes:
+        file, message = next(self._turns), io.BytesIO()
+        file.seek(0)
+
+        class Packer(pickle.Pickler):
+            def persistent_id(self, value: Any) -> Any:
+                if not isinstance(value, Tensor):
+                    return None
+                file.write(_bytes_of(value.contiguous()))
+                return tuple(value.shape), value.dtype
+
+        Packer(message).dump(result)
+        file.flush()
+        return message.getvalue()
+
+    def unpack(self, parcel: bytes) -> Any:
+        file, pin, offset = next(self._turns), self._pin, 0
+
+        class Unpacker(pickle.Unpickler):
+            def persistent_load(self, description: Any) -> Tensor:
+                nonlocal offset
+                tensor = torch.empty(description[0], dtype=description[1], pin_memory=pin)
+                unread = _bytes_of(tensor)
+                while unread:  # one call reads at most 2 GB
+                    count = os.preadv(file.fileno(), [unread], offset)
+                    unread, offset = unread[count:], offset + count
+                return tensor
+
+        return Unpacker(io.BytesIO(parcel)).load()
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
 
 
-def _unchanged(item: Any) -> Any:
-    return item
+def _file_in_memory() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("nlvideo"), "wb")
+    return tempfile.TemporaryFile()
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    return tensor.view(-1).view(torch.uint8).numpy().data

@@ -1,98 +1,133 @@
 """The one record that every format yields, and the lists and data sets made of it."""
 
-import hashlib
 import marshal
 import math
-import re
-import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from nlvideo.errors import UserError, require_range, some, suggest
+import numpy as np
+from numpy.typing import NDArray
 
-Format = Literal["folder", "list", "kinetics", "ucf101", "hmdb51", "ssv2", "charades"]
-SplitName = Literal["train", "val", "test"]
-SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+from nlvideo.data.config import SplitName
+from nlvideo.data.labels import first_label, loosely, nfc
+from nlvideo.errors import UserError, VideoError, first_few, suggest
+from nlvideo.video.read import open_source
+from nlvideo.video.timeline import Source
 
-
-@dataclass(frozen=True, kw_only=True)
-class DataConfig:
-    format: Format = "folder"
-    root: str | None = None
-    flip: bool = False  # mirror half of the training clips
-    score: SplitName | None = None  # the split that tests score; by default the last
-    split: int = 1  # of UCF101 and HMDB51
-    split_seed: int = 0  # divides class folders that come without splits
-    val_share: float = 0.2
-    train: str | None = None  # the lists of data=list, if not train.csv and so on
-    val: str | None = None
-    test: str | None = None
-    classes: str | None = None  # a file of names, one a line, in the order of their numbers
-    prefix: str = ""  # the folder that a list's paths start from; {split} is filled in
-    multi_label: bool = False  # several numbers after a path are all labels
-
-    def __post_init__(self) -> None:
-        require_range("data.split", self.split, 1, 3)
-        require_range("data.split_seed", self.split_seed, 0)
-        require_range("data.val_share", self.val_share, 0.01, 0.9)
+Labels = tuple[str, ...]
 
 
 class Video(NamedTuple):
-    name: str  # the path from the data set's root
-    labels: tuple[str, ...] = ()  # class names
+    name: str  # the path of a file or a frame folder, from the data set's root
+    labels: Labels = ()  # class names
+    group: str = ""  # the recording, person or camera, if it is known
     missing: bool = False  # listed, but not on disk
-    start: float = 0.0  # seconds: the part of the file that is meant
+    start: float = 0.0  # the part of the file that is meant, in seconds
     end: float = math.inf
+    in_frames: bool = False  # start and end are frame numbers, not seconds
     spans: tuple[tuple[float, float], ...] = ()  # when each label holds, if not throughout
 
     @property
+    def is_whole(self) -> bool:
+        return self.start == 0 and self.end == math.inf
+
+    @property
     def title(self) -> str:
-        whole = (self.start, self.end) == (0, math.inf)
-        return self.name if whole else f"{self.name}@{self.start:g}-{self.end:g}"
+        if self.is_whole:
+            return self.name
+        if self.in_frames:
+            return f"{self.name}@{self.start:.0f}-{self.end:.0f}f"
+        return f"{self.name}@{self.start:g}-{self.end:g}"
 
 
 class VideoList(Sequence[Video]):
-    """Records packed in one buffer. A list of objects would be copied into each forked worker,
-    because reading an object writes its reference count."""
+    """Records packed into one buffer.
+
+    A list of objects would be copied into each forked worker, because reading an object writes
+    its reference count. Labels and groups stand apart, so that they are cheap to count and change.
+    """
 
     def __init__(self, videos: Iterable[Video]) -> None:
-        self._packed, self._ends, self.missing = bytearray(), array("q", [0]), 0
-        label_sets: Counter[tuple[str, ...]] = Counter()
+        packed = bytearray()
+        ends = array("q", [0])
+        labels = []
+        groups = []
+        missing = []
+        label_sets: dict[Labels, int] = {}
         for video in videos:
-            self._packed += marshal.dumps(tuple(video))
-            self._ends.append(len(self._packed))
-            self.missing += video.missing
-            label_sets[video.labels] += 1
-        self.counts: Counter[str] = Counter()  # videos a class
-        for labels, count in label_sets.items():
-            self.counts.update(dict.fromkeys(labels, count))
-        self.multi_label = any(len(labels) > 1 for labels in label_sets)
+            packed += marshal.dumps((video.name, *video[3:]))
+            ends.append(len(packed))
+            labels.append(label_sets.setdefault(video.labels, len(label_sets)))
+            groups.append(video.group)
+            missing.append(video.missing)
+        self._packed = packed
+        self._bounds = np.column_stack([ends[:-1], ends[1:]]).astype(np.int64)
+        self.label_sets = list(label_sets)
+        self.label_numbers = np.array(labels, np.intp)  # for each video, its place in `label_sets`
+        self.is_missing = np.array(missing, bool)
+        self.groups = _packed_groups(groups)
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._bounds)
 
     def __getitem__(self, number: int) -> Video:  # type: ignore[override]
-        return Video._make(marshal.loads(self._packed[self._ends[number] : self._ends[number + 1]]))
+        start, end = self._bounds[number].tolist()
+        name, *others = marshal.loads(self._packed[start:end])
+        group = "" if self.groups is None else self.groups[number]
+        return Video(name, self.label_sets[self.label_numbers[number]], group, *others)
 
     def __iter__(self) -> Iterator[Video]:
         return map(self.__getitem__, range(len(self)))
 
-    def present(self) -> "VideoList":
-        return VideoList(video for video in self if not video.missing) if self.missing else self
+    @property
+    def missing(self) -> int:
+        return int(self.is_missing.sum())
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Changes when a video is added, removed, renamed or relabelled, but not with the root."""
-        digest = hashlib.sha256()
-        for name, labels, missing, start, end, spans in self:
-            part = (start, end, spans) if start or spans or end < math.inf else ""
-            digest.update(f"{name}|{';'.join(labels)}|{missing}|{part}\n".encode(errors="replace"))
-        return digest.hexdigest()[:16]
+    @property
+    def counts(self) -> Counter[str]:
+        """The number of videos in each class."""
+        counts: Counter[str] = Counter()
+        for labels, count in zip(self.label_sets, np.bincount(self.label_numbers), strict=False):
+            counts.update(dict.fromkeys(labels if count else (), int(count)))
+        return counts
+
+    @property
+    def multi_label(self) -> bool:
+        return any(len(labels) > 1 for labels in self.label_sets)
+
+    def take(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> Self:
+        taken = copy(self)
+        taken._bounds = self._bounds[chosen]
+        taken.is_missing = self.is_missing[chosen]
+        taken.label_numbers = self.label_numbers[chosen]
+        taken.groups = None if self.groups is None else self.groups[chosen]
+        return taken
+
+    def present(self) -> Self:
+        return self.take(~self.is_missing)
+
+    def relabelled(self, change: Callable[[Labels], Labels]) -> Self:
+        changed = copy(self)
+        changed.label_sets = [change(labels) for labels in self.label_sets]
+        return changed
+
+    def regrouped(self, groups: Sequence[str]) -> Self:
+        changed = copy(self)
+        changed.groups = _packed_groups(groups)
+        return changed
+
+
+def _packed_groups(groups: Sequence[str]) -> NDArray[Any] | None:
+    if not any(groups):
+        return None
+    # A folder's name need not be valid text, and NumPy's strings must be.
+    texts = [nfc(group).encode(errors="backslashreplace").decode() for group in groups]
+    return np.array(texts, np.dtypes.StringDType())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,41 +135,37 @@ class Dataset:
     root: Path
     classes: tuple[str, ...]
     splits: dict[SplitName, VideoList]
+    fps: float | None = None  # of frame folders and raw streams
     multi_label: bool = False
     numbered: bool = False  # the classes are bare numbers, with no names
+    first_label: int | None = None  # what those count from, if the user said
     unsplit: bool = False  # everything is under "train", and has yet to be divided
+    expects_missing: bool = False  # Kinetics loses videos from year to year
     mirrored: dict[str, str] = field(default_factory=dict)  # classes that a flip exchanges
-    notes: tuple[str, ...] = ()
+
+    def open(self, video: Video) -> Source:
+        if video.missing:
+            raise VideoError(self.root / video.name, "it is missing")
+        return open_source(self.root / video.name, self.fps)
+
+    def first_number(self, classes: int | None = None) -> int:
+        """What bare numbers count from, given how many `classes` a model has. It warns of doubt."""
+        counts = (videos.counts for videos in self.splits.values() if self.numbered)
+        return first_label({int(name) for c in counts for name in c}, classes, self.first_label)
 
     def class_numbers(self, known: Sequence[str], used: Iterable[str]) -> dict[str, int]:
-        """Where each used class is among a model's classes, matched by name."""
-        exact = {composed(name): number for number, name in enumerate(known)}
+        """Where each used class is among a model's classes: by name, or by a bare number."""
+        exact = {nfc(name): number for number, name in enumerate(known)}
         if self.numbered and not all(name.isdecimal() for name in known):
-            exact = {str(number): number for number in range(len(known))}
-        spellings = Counter(map(_loose, known))
-        loose = {_loose(name): n for n, name in enumerate(known) if spellings[_loose(name)] == 1}
-        numbers = {name: exact.get(composed(name), loose.get(_loose(name), -1)) for name in used}
+            first = self.first_number(len(known))
+            exact = {str(first + number): number for number in range(len(known))}
+        spellings = Counter(map(loosely, known))
+        loose = {loosely(name): n for n, name in enumerate(known) if spellings[loosely(name)] == 1}
+        numbers = {name: exact.get(nfc(name), loose.get(loosely(name), -1)) for name in used}
         if unknown := sorted(name for name, number in numbers.items() if number < 0):
             raise UserError(
-                f"The data has classes that the checkpoint does not know: {some(unknown)}."
-                f"{suggest(unknown[0], known)} Its classes are {some(known, 10)}. "
+                f"The data has classes that the checkpoint does not know: {first_few(unknown)}."
+                f"{suggest(unknown[0], known)} Its classes are {first_few(known, 10)}. "
                 "Rename or remove them, or fine-tune on this data."
             )
         return numbers
-
-
-def composed(text: str) -> str:
-    """macOS spells an accent as two characters, and other systems as one."""
-    return unicodedata.normalize("NFC", text)
-
-
-def look_alikes(names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Pairs of class names that may well be one class, typed in two ways."""
-    seen: dict[str, str] = {}
-    for name in names:
-        if (first := seen.setdefault(_loose(name), name)) != name:
-            yield first, name
-
-
-def _loose(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip(". ").casefold()

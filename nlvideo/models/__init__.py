@@ -1,1 +1,1 @@
-"""Architectures as rows of data, their weights, and where weights come from."""
+"""Backbones, the classifier around them, their weights, and where weights come from."""

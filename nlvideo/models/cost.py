@@ -1,39 +1,40 @@
 """A model's size and arithmetic, counted as the literature does."""
 
+from copy import deepcopy
+from functools import partial
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
-from nlvideo.models.build import build
-from nlvideo.models.spec import ModelSpec
+from nlvideo.clips import Clip
+from nlvideo.models.classifier import Classifier
 from nlvideo.nn.block import NonLocalBlock
+from nlvideo.nn.insert import blocks_of
+
+
+class Cost(NamedTuple):
+    parameters: int
+    multiply_adds: int  # for one training crop
 
 
 @torch.no_grad()
-def measure(spec: ModelSpec) -> tuple[int, int]:
-    """Parameters, and multiply-adds for one training crop. It raises if the clip does not fit.
+def measure(model: Classifier, clip: Clip | None = None) -> Cost:
+    """It runs on tensors without values, and raises if the clip does not fit the blocks."""
+    clip = clip or model.spec.clip
+    hollow: dict[int, object] = {id(b): torch.empty_like(b, device="meta") for b in model.buffers()}
+    hollow |= {id(p): nn.Parameter(torch.empty_like(p, device="meta")) for p in model.parameters()}
+    twin, in_blocks = deepcopy(model, hollow).eval(), 0
 
-    Blocks count as their plain matrix products, though the forms that run need fewer.
-    """
-    with torch.device("meta"):
-        model = build(spec).eval()
-        clip = torch.empty(1, 3, spec.clip.frames, spec.clip.crop, spec.clip.crop)
-    total = sum(p.numel() for p in (model.head.weight, *model.neck.parameters()))
+    def count(block: NonLocalBlock, x: Tensor) -> Tensor:
+        nonlocal in_blocks
+        in_blocks += block.multiply_adds(x)
+        return x
 
-    def count(module: nn.Module, _: object, output: Tensor) -> None:
-        nonlocal total
-        positions = output[0, 0].numel()
-        if isinstance(module, nn.Conv3d):
-            total += positions * module.weight.numel()
-        elif isinstance(module, NonLocalBlock):
-            n, m = module.sizes(output.shape)
-            c, d = module.channels, module.g.out_features
-            keys = positions if module.options.pool == "after" else positions * m // n
-            embedded = module.theta is not None
-            total += (positions + keys) * c * d * (2 if embedded else 1)
-            total += positions * m * (d + (2 * d if module.w is not None else d if embedded else c))
-
-    for module in model.modules():
-        if isinstance(module, nn.Conv3d | NonLocalBlock):
-            module.register_forward_hook(count)
-    model(clip)
-    return sum(parameter.numel() for parameter in model.parameters()), total
+    for block in blocks_of(twin).values():
+        block.forward = partial(count, block)  # type: ignore[method-assign]
+    with FlopCounterMode(display=False) as counter:
+        twin(torch.empty(1, 3, clip.frames, clip.crop, clip.crop, device="meta"))
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return Cost(parameters, counter.get_total_flops() // 2 + in_blocks)

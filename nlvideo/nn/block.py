@@ -1,15 +1,17 @@
 """The non-local block, `z = x + norm(Wz y)`. B clips, C channels, T frames, H x W pixels."""
 
+import math
+import re
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import torch
 from torch import Tensor, nn
 
 from nlvideo.errors import UserError, require_choice, require_range
-from nlvideo.nn import pairwise
-from nlvideo.nn.layers import MaxPool, Norm, autocast_dtype, without_autocast
-from nlvideo.nn.pairwise import Form, Pairwise
+from nlvideo.nn.kernels import autocast_dtype, without_autocast
+from nlvideo.nn.layers import Linear, MaxPool, Norm
+from nlvideo.nn.pairwise.base import Embedding, Operands, Sizes, find_function
 
 Extent = Literal["spacetime", "space", "time"]
 Pool = Literal["before", "after", "none"]
@@ -18,16 +20,16 @@ BlockInit = Literal["he", "normal"]
 
 @dataclass(frozen=True, kw_only=True)
 class BlockOptions:
-    f: Pairwise = "embedded_gaussian"
+    f: str = "embedded_gaussian"
     extent: Extent = "spacetime"
     pool: Pool = "before"  # where keys are max-pooled 2 x 2: before or after phi and g
-    scale: bool = True  # divide embedded Gaussian logits by the root of the inner width
-    norm: bool = True  # without one, Wz starts at zero
+    scale: bool = True  # divide embedded softmax logits by the root of the embedded width
+    norm: bool = True  # without a norm, Wz starts at zero
     group_frames: int = 0  # attend within runs of this many frames; 0 is the whole clip
     init: BlockInit = "he"  # "normal" is the authors' code: a deviation of 0.01
 
     def __post_init__(self) -> None:
-        for name, kind in ("f", Pairwise), ("extent", Extent), ("pool", Pool), ("init", BlockInit):
+        for name, kind in ("extent", Extent), ("pool", Pool), ("init", BlockInit):
             require_choice(name, getattr(self, name), get_args(kind))
         require_range("group_frames", self.group_frames, 0)
 
@@ -36,37 +38,40 @@ class NonLocalBlock(nn.Module):
     """A residual block in which each position sums over all others. It starts as the identity.
 
     It takes (B, C, L), (B, C, H, W) or (B, C, T, H, W). `options` are those of `BlockOptions`.
+    With `class_tokens`, it takes a transformer's tokens as (B, C, T, 1, tokens): each frame has
+    that many class tokens, which attend like any other position, and then a square of patches.
     """
 
-    def __init__(self, channels: int, f: Pairwise = BlockOptions.f, **options: Any) -> None:
+    def __init__(
+        self, channels: int, f: str = BlockOptions.f, *, class_tokens: int = 0, **options: Any
+    ) -> None:
         super().__init__()
         require_range("channels", channels, 1)
         self.options = BlockOptions(f=f, **options)
-        self.channels, inner = channels, max(channels // 2, 1)
-        self.theta = None if f == "gaussian" else nn.Linear(channels, inner)
-        self.phi = None if f == "gaussian" else nn.Linear(channels, inner)
-        self.g = nn.Linear(channels, inner)
-        self.w = nn.Parameter(torch.empty(2 * inner)) if f == "concatenation" else None
-        self.out = nn.Linear(inner, channels)
+        self.channels, self.class_tokens = channels, class_tokens
+        width = max(channels // 2, 1)
+        scale = width**-0.5 if self.options.scale else 1.0
+        self.pairwise = find_function(f, "f")(Sizes(channels, width, scale))
+        self.theta = Linear(channels, width) if self.pairwise.embeds else nn.Identity()
+        self.phi = Linear(channels, width) if self.pairwise.embeds else nn.Identity()
+        self.g = Linear(channels, width)
+        self.out = Linear(width, channels)
         self.norm = Norm(channels, zero=True) if self.options.norm else nn.Identity()
-        # Pooled keys would no longer line up with a time-only query's pixel.
+        # Pooled keys would no longer line up with the pixel of a query that attends in time only.
         self.pooled = self.options.pool != "none" and self.options.extent != "time"
-        self.pool = MaxPool((1, 2, 2), (1, 2, 2)) if self.pooled else nn.Identity()
-        # What multiplies the logits; None for the functions that have no softmax.
-        self.scale = {
-            "gaussian": 1.0,
-            "embedded_gaussian": inner**-0.5 if self.options.scale else 1.0,
-        }.get(f)
+        self.pool = MaxPool((1, 2, 2), (1, 2, 2))
+        self.register_load_state_dict_pre_hook(_accept_version_1)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        he = self.options.init == "he"
+        def deviation(fan_out: int) -> float:
+            return (2 / fan_out) ** 0.5 if self.options.init == "he" else 0.01
+
         for layer in self.theta, self.phi, self.g, self.out:
-            if layer is not None:
-                nn.init.normal_(layer.weight, std=(2 / layer.out_features) ** 0.5 if he else 0.01)
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=deviation(layer.out_features))
                 nn.init.zeros_(layer.bias)
-        if self.w is not None:
-            nn.init.normal_(self.w, std=(2 / len(self.w)) ** 0.5 if he else 0.01)
+        self.pairwise.initialise(deviation)
         if not self.options.norm:
             nn.init.zeros_(self.out.weight)
 
@@ -75,26 +80,14 @@ class NonLocalBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         video = self._as_video(x)
-        n, m = self.sizes(video.shape)
-        form = pairwise.choose_form(self.options.f, n, m, self.channels, self.g.out_features)
-        cast = autocast_dtype(x.device)
-        # Only the fused kernel is safe in fp16: elsewhere true values pass 65,504 before the norm.
-        if (cast == torch.float16 and form != "attention") or (cast and form == "sorted"):
+        narrow = autocast_dtype(x.device)
+        if narrow is None or narrow in self.pairwise.safe_dtypes:
+            residual = self._residual(video)
+        else:  # in float16, for example, true values can pass 65,504 before the norm
             with without_autocast(x.device):
-                residual = self._residual(video.float(), form)
-        else:
-            residual = self._residual(video, form)
+                residual = self._residual(video.float())
         # A needless view would give a batch of one's gradient strides that slow the norm tenfold.
         return x + (residual if x.ndim == 5 else residual.view(x.shape)).to(x.dtype)
-
-    def sizes(self, shape: torch.Size) -> tuple[int, int]:
-        """How many queries and keys see each other in a video of this shape."""
-        _, _, t, h, w = shape
-        frames = self._group_frames(t)
-        pixels = 1 if self.options.extent == "time" else h * w
-        return frames * pixels, frames * (
-            max(h // 2, 1) * max(w // 2, 1) if self.pooled else pixels
-        )
 
     def weights(self, video: Tensor, position: tuple[int, int, int]) -> Tensor:
         """The weight that the query at (t, y, x) gives each key: (B, T, H', W'), zero out of reach.
@@ -102,46 +95,83 @@ class NonLocalBlock(nn.Module):
         Where keys are pooled, key (y, x) stands for the 2 x 2 positions from (2y, 2x).
         """
         t, y, x = position
-        keys, _ = self._keys_and_values(video)
+        patches = self.patches(video)
         frames = self._group_frames(video.shape[2])
-        reach: tuple[slice, ...] = (slice(None), slice(t - t % frames, t - t % frames + frames))
+        first = t - t % frames
+        place = self.class_tokens + y * patches.shape[4] + x
+        weights = torch.zeros_like((self.pool(patches) if self.pooled else patches)[:, 0])
+        reach = video[:, :, first : first + frames]
         if self.options.extent == "time":
-            reach += (slice(y, y + 1), slice(x, x + 1))
-        query, reached = video[:, None, :, t, y, x], keys[reach].flatten(1, 3)
-        row = pairwise.explicit_weights(query, reached, self.theta, self.w, self.scale)
-        weights = row.new_zeros(keys.shape[:-1])
-        weights[reach] = row.view_as(weights[reach])
+            along_pixel = reach.flatten(3)[..., place, None, None]
+            weights[:, first : first + frames, y, x] = self._row(along_pixel, t - first)
+        else:
+            row = self._row(reach, (t - first) * video[0, 0, 0].numel() + place)
+            by_frame = row.unflatten(1, (frames, -1))[..., self.class_tokens :]
+            weights[:, first : first + frames] = by_frame.unflatten(2, weights.shape[2:])
         return weights
 
-    def _residual(self, video: Tensor, form: Form) -> Tensor:
-        video = video.contiguous(memory_format=torch.channels_last_3d)
-        positions = video.permute(0, 2, 3, 4, 1)
-        x, keys, values = map(self._grouped, (positions, *self._keys_and_values(video)))
-        theta, out, scale = self.theta, self.out, self.scale
-        if form == "folded":
-            z = pairwise.folded_form(x, keys, values, theta, out, scale)
-        elif theta is None or scale is not None:
-            z = pairwise.attention_form(x, keys, values, theta, out, scale or 1.0)
-        elif self.w is None:
-            z = pairwise.linear_form(x, keys, values, theta, out)
-        elif torch.compiler.is_exporting():  # ONNX has no searchsorted
-            z = out(pairwise.explicit_weights(x, keys, theta, self.w, scale) @ values)
-        else:
-            z = pairwise.sorted_form(x, keys, values, theta, out, self.w)
-        if self.options.extent == "time":
-            z = z.unflatten(0, (-1, video.shape[3] * video.shape[4])).transpose(1, 2)
-        return self.norm(z.reshape(positions.shape).permute(0, 4, 1, 2, 3))
+    def patches(self, video: Tensor) -> Tensor:
+        """The block's input or output as a map (B, C, T, H, W), without any class tokens."""
+        if not self.class_tokens:
+            return video
+        side = math.isqrt(video.shape[4] - self.class_tokens)
+        return video[:, :, :, 0, self.class_tokens :].unflatten(3, (side, side))
 
-    def _keys_and_values(self, video: Tensor) -> tuple[Tensor, Tensor]:
-        """Both as (B, T, H', W', width)."""
-        late = self.options.pool == "after"
-        source = (video if late else self.pool(video)).permute(0, 2, 3, 4, 1)
-        if self.phi is not None and self.w is not None and not late:
-            return pairwise.collapsed(source, self.phi, self.w.chunk(2)[1]), self.g(source)
-        keys, values = source if self.phi is None else self.phi(source), self.g(source)
-        if late:
-            keys, values = (self.pool(v.movedim(4, 1)).movedim(1, 4) for v in (keys, values))
-        return keys if self.w is None else keys @ self.w.chunk(2)[1][:, None], values
+    def multiply_adds(self, x: Tensor) -> int:
+        """For one clip, as plain matrix products, although the forms that run need fewer."""
+        video = self._as_video(x)[:1]
+        groups, n, _ = self._grouped(video.movedim(1, 4)).shape
+        m = self._grouped(self._pooled(video).movedim(1, 4)).shape[1]
+        embedded_keys = n if self.options.pool == "after" else m
+        layers = (n + embedded_keys) * self.g.weight.numel() * (2 if self.pairwise.embeds else 1)
+        return groups * (layers + self.pairwise.multiply_adds(n, m))
+
+    def _residual(self, video: Tensor) -> Tensor:
+        video = video.contiguous(memory_format=torch.channels_last_3d)
+        clips, channels, frames, height, width = video.shape
+        z = self.pairwise(self._operands(video))
+        if self.options.extent == "time":
+            z = z.unflatten(0, (-1, height * width)).transpose(1, 2)
+        z = z.contiguous().view(clips, frames, height, width, channels)
+        return self.norm(z.permute(0, 4, 1, 2, 3))
+
+    def _operands(self, video: Tensor) -> Operands:
+        positions = video.permute(0, 2, 3, 4, 1)
+        pools_first = self.options.pool != "after" or not self.pooled
+        if pools_first:
+            pooled = self._grouped(self._pooled(video).permute(0, 2, 3, 4, 1))
+
+        def at_keys(embed: Embedding) -> Tensor:
+            if pools_first:
+                return embed(pooled)
+            return self._grouped(self._pooled(embed(positions).movedim(4, 1)).movedim(1, 4))
+
+        return Operands(
+            x=self._grouped(positions),
+            theta=cast(nn.Linear, self.theta),
+            phi=cast(nn.Linear, self.phi),
+            g=self.g,
+            out=self.out,
+            at_keys=at_keys,
+            pools_first=pools_first,
+        )
+
+    def _row(self, group: Tensor, query: int) -> Tensor:
+        """One query's weights (B, M), where all positions of `group` see each other."""
+        operands = self._operands(group)
+        queries = self.theta(operands.x)
+        keys = self.pairwise.keys(operands)
+        if self.pairwise.row_wise:
+            return self.pairwise.weights(queries[:, query, None], keys)[:, 0]
+        return self.pairwise.weights(queries, keys)[:, query]
+
+    def _pooled(self, video: Tensor) -> Tensor:
+        if not self.pooled:
+            return video
+        if not self.class_tokens:
+            return self.pool(video)
+        patches = self.pool(self.patches(video)).flatten(3).unsqueeze(3)
+        return torch.cat([video[..., : self.class_tokens], patches], dim=4)
 
     def _grouped(self, positions: Tensor) -> Tensor:
         """(B, T, H, W, width) to (groups, positions that see each other, width)."""
@@ -172,3 +202,14 @@ class NonLocalBlock(nn.Module):
         if x.ndim == 4 and self.options.extent == "time":
             raise UserError("extent=time needs a time axis, which an image lacks. Use space.")
         return x[:, :, None] if x.ndim == 4 else x
+
+
+def tensors_from_version_1(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Version 1 of the stored formats kept concatenation's vector in the block itself."""
+    return {re.sub(r"(?<=\.non_local\.)w$", "pairwise.w", key): t for key, t in tensors.items()}
+
+
+def _accept_version_1(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
+    """The same, for a state dict that a user's own program saved."""
+    if f"{prefix}w" in state:
+        state[f"{prefix}pairwise.w"] = state.pop(f"{prefix}w")

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
-from nlvideo.errors import UserError, some, suggest
-from nlvideo.nn.block import NonLocalBlock
+from nlvideo.errors import UserError, first_few, suggest
+from nlvideo.nn.block import BlockOptions, NonLocalBlock
 
 Network = TypeVar("Network", bound=nn.Module)
-CHILD = "non_local"
+CHILD = "non_local"  # what a block is called, as the child of the module that it follows
+
+
+@runtime_checkable
+class KeepsItsBlocks(Protocol):
+    """A network that records its blocks, so that it can be saved and loaded with them."""
+
+    def add_blocks(self, blocks: dict[str, BlockOptions]) -> None: ...
 
 
 def insert_non_local(
@@ -22,8 +29,12 @@ def insert_non_local(
     `example`, an input or a tuple of arguments, is run to learn each site's width, device and type.
     """
     sites = [after] if isinstance(after, str) else list(dict.fromkeys(after))
+    if isinstance(model, KeepsItsBlocks):
+        model.add_blocks(dict.fromkeys(sites, BlockOptions(**options)))
+        return model
     blocks = {}
     for site, output in site_outputs(model, sites, example).items():
+        require_free(site, model.get_submodule(site))
         block = NonLocalBlock(output.shape[1], **options).to(output.device, output.dtype).eval()
         block(output)  # refuses options that do not fit, while the model is still untouched
         blocks[site] = block
@@ -91,19 +102,21 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _check_site(site: str, modules: dict[str, nn.Module]) -> None:
-    if site not in modules:
-        raise UserError(
-            f"Cannot add a block after {site}: there is no such module.{suggest(site, modules)} "
-            f"Use a name from model.named_modules(): {some(modules)}."
-        )
-    module = modules[site]
+def require_free(site: str, module: nn.Module) -> None:
     if hasattr(module, CHILD):
         raise UserError(f"{site} already has a block after it. Choose another module.")
     if isinstance(module, nn.Sequential) and type(module).forward is not nn.Sequential.forward:
         raise UserError(
             f"Cannot add a block after {site}: it is a Sequential with its own forward, which "
             "may or may not run a new child. Name its last module, or the next one."
+        )
+
+
+def _check_site(site: str, modules: dict[str, nn.Module]) -> None:
+    if site not in modules:
+        raise UserError(
+            f"Cannot add a block after {site}: there is no such module.{suggest(site, modules)} "
+            f"Use a name from model.named_modules(): {first_few(modules)}."
         )
 
 

@@ -1,17 +1,22 @@
-"""Video layers that run as 2D layers on views of channels-last activations.
+"""The layers of the video networks. B clips, C channels, T frames, H x W pixels.
 
-Weights keep their `Conv3d` shapes. B clips, C channels, T frames, H x W pixels.
+A CPU runs them as 2D layers on views of channels-last activations, which is faster there. On a GPU
+the views would only cost time in Python. Either way, weights keep their `Conv3d` shapes.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
+
+from nlvideo.nn.kernels import linear, working_dtype
 
 Triple = tuple[int, int, int]
-BatchNorm = nn.BatchNorm3d | nn.SyncBatchNorm
+# The types of device on which each shortcut pays. `scripts/gpu_check.py` races the alternatives.
+LOWERED_ON = {"cpu"}
+COLUMNS_ON = {"cpu", "cuda"}
 
 
 def per_frame(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -26,28 +31,28 @@ def per_pixel(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return layer(pixels).unflatten(3, x.shape[3:])
 
 
-def autocast_dtype(device: torch.device) -> torch.dtype | None:
-    enabled = device.type != "meta" and torch.is_autocast_enabled(device.type)
-    return torch.get_autocast_dtype(device.type) if enabled else None
-
-
-def without_autocast(device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, enabled=False) if autocast_dtype(device) else nullcontext()
-
-
 def merged(layer: nn.Conv3d | nn.Linear, norm: BatchNorm) -> tuple[Tensor, Tensor]:
     """The weight and bias of one layer that equals `layer` followed by `norm` in evaluation."""
     assert norm.running_mean is not None
     assert norm.running_var is not None
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    shift = -norm.running_mean if layer.bias is None else layer.bias - norm.running_mean
-    return (layer.weight.transpose(0, -1) * gain).transpose(0, -1), shift * gain + norm.bias
+    mean = norm.running_mean if layer.bias is None else norm.running_mean - layer.bias
+    by_output = gain.view(-1, *[1] * (layer.weight.ndim - 1))
+    return layer.weight * by_output, norm.bias - mean * gain
+
+
+def _applies(devices: set[str], x: Tensor) -> bool:
+    # ONNX has no channels-last memory, so there the views would be copies.
+    return x.device.type in devices and not torch.compiler.is_exporting()
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
 
 
 class Conv(nn.Conv3d):
     """A bias-free convolution, padded by half its kernel."""
-
-    lowered = True  # False runs a plain 3D convolution
 
     def __init__(self, inputs: int, outputs: int, kernel: Triple, stride: Triple = (1, 1, 1)):
         t, h, w = kernel
@@ -60,37 +65,46 @@ class Conv(nn.Conv3d):
         """`norm`, if given, is applied as in evaluation, with no pass over the activations."""
         weight, bias = (self.weight, self.bias) if norm is None else merged(self, norm)
         t, h, w = self.kernel_size
-        if self.lowered and self.in_channels <= 4 and w > 1:
+        if self.in_channels <= 4 and w > 1 and _applies(COLUMNS_ON, x):
             return self._on_columns(x, weight, bias)
-        # As a 2D convolution over (T, H * W), t x 1 x 1 takes twice as long to train.
-        if not self.lowered or t > 1 or self.stride[0] > 1:
+        # As a 2D convolution over (T, H * W), t x 1 x 1 would take twice as long to train.
+        if t > 1 or self.stride[0] > 1 or not _applies(LOWERED_ON, x):
             return F.conv3d(x, weight, bias, self.stride, self.padding)
         stride = self.stride[1:]
         if h == 1 and stride != (1, 1) and self.in_channels < 16:
-            # Left to stride so few channels, oneDNN's backward pass corrupts the heap.
+            # When oneDNN strides over so few channels, its backward pass corrupts the heap.
             x, stride = x[..., :: stride[0], :: stride[1]], (1, 1)
         return per_frame(lambda v: F.conv2d(v, weight.squeeze(2), bias, stride, h // 2), x)
 
     def _on_columns(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """Three channels starve the matrix units, so the kernel's columns become channels."""
         (t, h, w), (*stride, step), channels = self.kernel_size, self.stride, self.in_channels
-        rows = F.pad(x.permute(0, 2, 3, 4, 1), (0, 0, w // 2, w // 2)).flatten(3)
-        columns = rows.unfold(3, w * channels, step * channels).contiguous().permute(0, 4, 1, 2, 3)
-        kernel = weight.permute(0, 4, 1, 2, 3).flatten(1, 2)[..., None]
-        return F.conv3d(columns, kernel, bias, (*stride, 1), (t // 2, h // 2, 0))
+        spare = 0 if x.is_cpu else -w % 8  # tensor cores want a multiple of 8 channels
+        pixels = x.permute(0, 2, 3, 4, 1).to(working_dtype(x))
+        rows = F.pad(pixels, (0, 0, w // 2, w // 2 + spare)).flatten(3)
+        columns = rows.unfold(3, (w + spare) * channels, step * channels).contiguous()
+        kernel = F.pad(weight, (0, spare)).permute(0, 4, 1, 2, 3).flatten(1, 2)[..., None]
+        padding = t // 2, h // 2, 0
+        return F.conv3d(columns.permute(0, 4, 1, 2, 3), kernel, bias, (*stride, 1), padding)
 
 
 class MaxPool(nn.Module):
-    """A max pool in time, then in space. It leaves alone an axis that is shorter than it."""
+    """A max pool. It leaves alone an axis that is shorter than it."""
 
     def __init__(self, kernel: Triple, stride: Triple, padding: Triple = (0, 0, 0)) -> None:
         super().__init__()
         self.kernel, self.stride, self.padding = kernel, stride, padding
 
+    @property
+    def per_frame(self) -> bool:
+        return self.kernel[0] == self.stride[0] == 1
+
     def forward(self, x: Tensor) -> Tensor:
         sizes = zip(self.kernel, x.shape[2:], self.padding, strict=True)
-        t, h, w = (min(kernel, size + 2 * padding) for kernel, size, padding in sizes)
+        t, h, w = (kernel if size + 2 * pad >= kernel else int(size) for kernel, size, pad in sizes)
         stride, padding = self.stride, self.padding
+        if not _applies(LOWERED_ON, x) and (t, h, w, *stride) != (1,) * 6:
+            return F.max_pool3d(x, (t, h, w), stride, padding)
         if (t, stride[0]) != (1, 1):
             x = per_pixel(lambda v: F.max_pool2d(v, (t, 1), (stride[0], 1), (padding[0], 0)), x)
         if (h, w) != (1, 1):
@@ -99,7 +113,7 @@ class MaxPool(nn.Module):
 
 
 class Norm(nn.BatchNorm3d):
-    """Batch norm that can start at zero, and that accepts a batch of one value a channel."""
+    """Batch norm that can start at zero, and that accepts a batch of one value per channel."""
 
     def __init__(self, channels: int, *, zero: bool = False) -> None:
         self.zero = zero
@@ -111,7 +125,7 @@ class Norm(nn.BatchNorm3d):
             nn.init.zeros_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.numel() == self.num_features:
+        if self.training and x.numel() == self.num_features:
             statistics = self.running_mean, self.running_var
             return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
         return super().forward(x)

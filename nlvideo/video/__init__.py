@@ -1,1 +1,1 @@
-"""Probing, decoding and encoding, on PyAV."""
+"""A video's timeline, the sources that its frames come from, and how they become pictures."""

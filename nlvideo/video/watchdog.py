@@ -1,7 +1,6 @@
 """Give up on a read that has stopped making progress."""
 
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -11,34 +10,37 @@ from nlvideo.errors import VideoError
 
 Result = TypeVar("Result")
 PATIENCE = 60.0  # seconds without a packet
-_last_beat: dict[int | None, float] = {}
+_LOOKS = 10  # within that time
+_reader = threading.local()
 
 
 def heartbeat() -> None:
     """Say that this thread's read is alive."""
-    if (thread := threading.get_ident()) in _last_beat:
-        _last_beat[thread] = time.monotonic()
+    if silence := getattr(_reader, "silence", None):
+        silence[0] = 0
 
 
-def watched(path: Path, read: Callable[[], Result]) -> Result:
+def watched(name: Path | str, read: Callable[[], Result]) -> Result:
     """Run `read` on a thread that can be left behind: a call stuck in C cannot be interrupted."""
-    if threading.get_ident() in _last_beat:
+    if hasattr(_reader, "silence"):
         return read()
     outcome: Future[Result] = Future()
+    # It counts looks and not seconds, so the time that the process spends suspended is not held
+    # against the file.
+    silence = [0]
 
     def run() -> None:
-        _last_beat[threading.get_ident()] = time.monotonic()
+        _reader.silence = silence
         try:
             outcome.set_result(read())
         except BaseException as error:
             outcome.set_exception(error)
-        finally:
-            del _last_beat[threading.get_ident()]
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
-    while thread.is_alive():
-        thread.join(PATIENCE / 10)
-        if time.monotonic() - _last_beat.get(thread.ident, float("inf")) > PATIENCE:
-            raise VideoError(path, f"reading timed out after {PATIENCE:g} s; check its storage")
+    while not outcome.done():
+        if silence[0] > _LOOKS:
+            raise VideoError(name, f"reading timed out after {PATIENCE:g} s; check its storage")
+        silence[0] += 1
+        thread.join(PATIENCE / _LOOKS)
     return outcome.result()

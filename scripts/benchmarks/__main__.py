@@ -1,55 +1,69 @@
 """Each row gives the best peer's figure divided by ours, and then every contender's figure."""
 
 import argparse
-import platform
 import random
-from importlib.metadata import version
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
-from nlvideo.data.parallel import usable_cores
-from nlvideo.engine.predict import find_videos
-from nlvideo.engine.world import join
-from scripts.benchmarks import blocks, loading, networks, pipelines
+from nlvideo.devices.precision import DTYPES, has_native_bf16
+from nlvideo.devices.tuning import tuned
+from nlvideo.devices.world import alone
+from nlvideo.scoring.predict import find_inputs
+from scripts.benchmarks import blocks, choices, feeding, loading, networks, pipelines
 from scripts.benchmarks.timing import Setting
 
-_PARTS = ("loading", "blocks", "networks", "pipelines")
+_USUAL = ("loading", "feeding", "blocks", "networks", "pipelines")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m scripts.benchmarks", description=__doc__)
-    add = parser.add_argument
-    add("videos", nargs="*", type=Path, help="folders; the first should hold 256p copies")
-    add("--only", nargs="+", choices=_PARTS, default=_PARTS)
-    add("--models", nargs="+", choices=("i3d_r50", "c2d_r50"), default=("i3d_r50", "c2d_r50"))
-    add("--compile", action="store_true", help="also time compiled against compiled")
-    add("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    if not arguments.videos and {"loading", "pipelines"} & set(arguments.only):
-        parser.error("name a folder of videos, or add --only blocks networks")
-    device = join().device
-    gpu = device.type == "cuda"
-    setting = Setting(device=device, clips=8 if gpu else 2, rounds=arguments.rounds)
-    hardware = torch.cuda.get_device_name() if gpu else platform.machine()
-    print(f"{hardware}, {usable_cores()} cores, torch {torch.__version__}, av {version('av')}")
-    with TemporaryDirectory() as scratch:
-        if "loading" in arguments.only:
-            for folder in arguments.videos:
+    arguments, device = _arguments(), alone().device
+    gpu, parts = device.type == "cuda", arguments.only
+    setting = Setting(
+        device=device,
+        clips=8 if gpu else 2,
+        rounds=arguments.rounds,
+        precision=arguments.precision or ("bf16" if has_native_bf16(device) else "fp32"),
+    )
+    print(setting.describe())
+    settings = nullcontext() if arguments.untuned else tuned(device, steady_shapes=True)
+    with TemporaryDirectory() as scratch, settings:
+        for folder in arguments.videos:
+            if "loading" in parts:
                 loading.compare(folder.name, _some(folder), Path(scratch), 4 * setting.rounds)
-        if "blocks" in arguments.only:
+            if "feeding" in parts:
+                feeding.compare(folder.name, _some(folder), Path(scratch), setting.rounds)
+        if "blocks" in parts:
             blocks.compare(setting)
-        if "networks" in arguments.only:
+            blocks.compare_memory(setting)
+        if "networks" in parts:
             for name in arguments.models:
                 networks.compare(name, setting, compiled=arguments.compile)
-        if "pipelines" in arguments.only:
+        if "choices" in parts:
+            choices.compare_layers(setting)
+        if "pipelines" in parts:
             steps, videos = (100, 64) if gpu else (4, 1)
             pipelines.compare(_some(arguments.videos[0]), Path(scratch), setting, steps, videos)
 
 
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m scripts.benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("videos", nargs="*", type=Path, help="folders; the first should hold 256p copies")
+    add("--only", nargs="+", choices=(*_USUAL, "choices"), default=_USUAL)
+    add("--models", nargs="+", choices=("i3d_r50", "c2d_r50"), default=("i3d_r50", "c2d_r50"))
+    add("--precision", choices=DTYPES, help="by default bf16 where it is native, and else fp32")
+    add("--untuned", action="store_true", help="leave the process as a user's own program has it")
+    add("--compile", action="store_true", help="also time compiled against compiled")
+    add("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if not arguments.videos and {"loading", "feeding", "pipelines"} & set(arguments.only):
+        parser.error("name a folder of videos, or add --only blocks networks")
+    return arguments
+
+
 def _some(folder: Path) -> list[Path]:
-    files = find_videos([folder])
+    files = find_inputs(folder, None)
     return random.Random(0).sample(files, min(len(files), 20))
 
 

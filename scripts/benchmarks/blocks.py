@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
-from nlvideo.nn.pairwise import Pairwise
 from scripts.benchmarks import twins
 from scripts.benchmarks.timing import OURS, Setting, peak_bytes, race, require_same, show
 
+_WITH_PEERS = "embedded_gaussian", "gaussian", "dot_product", "concatenation"
 _STAGES = {"res3": (512, 8), "res4": (1024, 16)}  # channels, and the stride in pixels
 
 
 def compare(setting: Setting) -> None:
-    for f in get_args(Pairwise):
+    for f in _WITH_PEERS:
         for stage, (channels, stride) in _STAGES.items():
             # The peer's concatenation holds 5 GB a clip at res3, several times over.
             clips = 1 if f == "concatenation" else setting.clips
@@ -23,6 +22,9 @@ def compare(setting: Setting) -> None:
             shape = clips, channels, frames, setting.side // stride, setting.side // stride
             if contenders := _contenders(f, shape, setting):
                 show(f"{f} block, {stage} {shape}", race(contenders, 3 * setting.rounds))
+
+
+def compare_memory(setting: Setting) -> None:
     shape = 1, 512, 16, setting.side // 8, setting.side // 8
     for f in "embedded_gaussian", "gaussian", "dot_product":
         if contenders := _contenders(f, shape, setting):
@@ -30,9 +32,7 @@ def compare(setting: Setting) -> None:
             show(f"{f} block, peak memory {shape}", peaks, "MiB")
 
 
-def _contenders(
-    f: Pairwise, shape: tuple[int, ...], setting: Setting
-) -> dict[str, Callable[[], None]]:
+def _contenders(f: str, shape: tuple[int, ...], setting: Setting) -> dict[str, Callable[[], None]]:
     """Empty if no installed peer has this function. Ours has its default options."""
     # Small inputs: a saturated softmax makes denormal numbers, which a CPU is slow on.
     x = torch.randn(shape, device=setting.device) * 0.15

@@ -1,6 +1,5 @@
 """Whole jobs, from files: a video's test score, and an epoch of training."""
 
-import random
 from copy import deepcopy
 from functools import partial
 from itertools import cycle, islice
@@ -9,20 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
-from torch.utils.data import DataLoader
 
 from nlvideo.clips import Clip, Views
 from nlvideo.data.loader import load
-from nlvideo.data.records import Dataset, Video, VideoList
-from nlvideo.data.sampling import clip_frames, crop_slices, even_places, viewed_window
-from nlvideo.data.training import Order, TrainingClips
-from nlvideo.engine.evaluate import Scorer
-from nlvideo.engine.world import World
+from nlvideo.data.records import Video
+from nlvideo.data.sampling import crop_slices, part_of
+from nlvideo.data.views import plan_views
+from nlvideo.devices.world import World
 from nlvideo.models.classifier import Classifier
-from nlvideo.video.encode import write_fast_copy
-from nlvideo.video.read import Request, index_of
-from scripts.benchmarks import readers, twins
+from nlvideo.scoring.scorer import Scorer
+from nlvideo.video.read import Request, open_source
+from scripts.benchmarks import feeding, readers, twins
+from scripts.benchmarks.loading import prepared
 from scripts.benchmarks.networks import learner_of, peer_step
 from scripts.benchmarks.timing import OURS, Setting, race, require_same, show
 
@@ -33,31 +30,40 @@ def compare(files: list[Path], scratch: Path, setting: Setting, steps: int, vide
     ours, theirs = twins.networks("i3d_r50", setting.side)
     theirs.to(setting.device, memory_format=torch.channels_last_3d)
     _scores(ours.to(setting.device), theirs.eval(), list(islice(cycle(files), videos)), setting)
-    copies = [scratch / f"{number}.mp4" for number in range(len(files))]
-    for file, copy in zip(files, copies, strict=True):
-        write_fast_copy(file, copy, 256)
-    count = steps * setting.clips
-    contenders = {
-        OURS: _our_epoch(deepcopy(ours), list(islice(cycle(copies), count)), setting),
-        "pytorchvideo": _their_epoch(theirs, list(islice(cycle(files), count)), setting),
-    }
-    show(f"an epoch of {count} clips, ours prepared", race(contenders, 2))
+    count, clip, device = steps * setting.clips, ours.spec.clip, setting.device
+    copies = list(islice(cycle(prepared(files, scratch)), count))
+    originals = list(islice(cycle(files), count))
+    learner, step = learner_of(deepcopy(ours), setting), peer_step(theirs, setting)
+    how = setting.clips, learner.world.workers(None), device.type == "cuda"
+
+    def our_epoch() -> None:
+        for batch in feeding.our_batches(copies, clip, *how):
+            learner.step([batch], 0, 1)
+
+    def their_epoch() -> None:
+        for clips, labels in feeding.pytorchvideo_batches(originals, clip, *how):
+            clips = clips.to(device, non_blocking=True, memory_format=torch.channels_last_3d)
+            step(clips, labels.to(device, non_blocking=True))
+
+    times = race({OURS: our_epoch, "pytorchvideo": their_epoch}, 2)
+    show(f"an epoch of {count} clips, ours prepared", times)
 
 
 def _scores(ours: Classifier, theirs: nn.Module, files: list[Path], setting: Setting) -> None:
-    world, clip, results = World(device=setting.device), ours.spec.clip, {}
+    world, results = World(device=setting.device), {}
     videos = [Video(str(file)) for file in files]
     name, decoder = next(iter(readers.installed().items()))
 
     def our_test(views: Views) -> None:
-        scored = Scorer(ours, views, world, setting.precision, None).each(Path(), videos)
+        scorer = Scorer(ours, views, world, setting.precision)
+        scored = scorer.each(lambda video: open_source(Path(video.name)), videos)
         results[views.crops] = torch.tensor(np.stack([each.probabilities for _, each in scored]))
 
     @torch.inference_mode()
     def their_test() -> None:
-        reader = _PeerViews(decoder, files, clip)
+        read = partial(_their_views, decoder, ours.spec.clip)
         workers, scores = min(world.workers(None), len(files) - 1), []
-        for views in load(reader, range(len(files)), workers=workers, pin=False):
+        for views in load(read, files, workers=workers, pin=setting.device.type == "cuda"):
             chunks = views.to(setting.device).split(1 if setting.device.type == "cpu" else 30)
             with setting.autocast():
                 logits = torch.cat([theirs(ours.normalise(chunk)) for chunk in chunks])
@@ -77,70 +83,10 @@ def _scores(ours: Classifier, theirs: nn.Module, files: list[Path], setting: Set
     show("a video's score, 10x3 on both sides", {OURS: each[f"{OURS}, 10x3"], peer: each[peer]})
 
 
-class _PeerViews:
-    def __init__(self, decoder: readers.Decoder, files: list[Path], clip: Clip) -> None:
-        self._decoder, self._files, self._clip = decoder, files, clip
-
-    def __getitem__(self, number: int) -> Tensor:
-        path, clip = self._files[number], self._clip
-        index = index_of(path)
-        numbers = clip_frames(index, (0, len(index) - 1), clip, even_places(clip, 10))
-        wanted, rows = np.unique(numbers, return_inverse=True)
-        window = viewed_window(index.display, clip, _PEERS_VIEWS)
-        frames = readers.read(self._decoder, path, Request(wanted.tolist(), window))
-        clips = frames[torch.from_numpy(rows.reshape(numbers.shape))]
-        crops = crop_slices(window.height, window.width, _PEERS_VIEWS)
-        return torch.cat([clips[:, :, height, width] for height, width in crops])
-
-
-def _our_epoch(model: Classifier, files: list[Path], setting: Setting) -> partial[None]:
-    videos = VideoList(Video(str(file), ("0",)) for file in files)
-    dataset = Dataset(root=Path(), classes=model.spec.classes, splits={"train": videos})
-    clips = TrainingClips(dataset, model.spec.clip, seed=0, flip=False)
-    order, learner = (
-        Order(videos=videos, seed=0, batch_size=setting.clips),
-        learner_of(model, setting),
-    )
-
-    def epoch(steps: int) -> None:
-        draws, workers = (
-            order.batches(range(steps), [range(setting.clips)]),
-            learner.world.workers(None),
-        )
-        for batch in load(clips, draws, workers=workers, pin=setting.device.type == "cuda"):
-            learner.step([batch], 0, 1)
-
-    return partial(epoch, order.steps_per_epoch)
-
-
-def _their_epoch(model: nn.Module, files: list[Path], setting: Setting) -> partial[None]:
-    from pytorchvideo.data import LabeledVideoDataset, make_clip_sampler
-
-    dataset = LabeledVideoDataset(
-        [(str(file), {"label": 0}) for file in files],
-        make_clip_sampler("random", 64 / 30),
-        transform=partial(_their_transform, Clip(crop=setting.side)),
-        decode_audio=False,
-    )
-    device, step = setting.device, peer_step(model, setting)
-
-    def epoch(workers: int) -> None:
-        pin = device.type == "cuda"
-        for clips, labels in DataLoader(
-            dataset, setting.clips, num_workers=workers, pin_memory=pin
-        ):
-            clips = clips.to(device, non_blocking=True, memory_format=torch.channels_last_3d)
-            step(clips, labels.to(device, non_blocking=True))
-
-    return partial(epoch, World(device=device).workers(None))
-
-
-def _their_transform(clip: Clip, sample: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """The steps of pytorchvideo's Kinetics recipe; its own `transforms` no longer import."""
-    video = sample["video"]
-    video = video[:, torch.linspace(0, video.shape[1] - 1, clip.frames).long()]
-    video = (video / 255 - 0.45) / 0.225
-    factor = random.randint(clip.scale, round(clip.scale * clip.jitter)) / min(video.shape[2:])
-    video = F.interpolate(video, scale_factor=factor, mode="bilinear")
-    top, left = (random.randint(0, side - clip.crop) for side in video.shape[2:])
-    return video[:, :, top : top + clip.crop, left : left + clip.crop], sample["label"]
+def _their_views(decoder: readers.Decoder, clip: Clip, path: Path) -> Tensor:
+    source = open_source(path)
+    plan = plan_views(source.timeline, part_of(source, Video(path.name)), clip, _PEERS_VIEWS)
+    frames = readers.read(decoder, path, Request(plan.numbers.tolist(), plan.window))
+    clips = frames[torch.from_numpy(plan.clips)]
+    crops = crop_slices(plan.window.height, plan.window.width, _PEERS_VIEWS)
+    return torch.cat([clips[:, :, height, width] for height, width in crops])

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nlvideo.models.hub import pytorchvideo_hub
-from nlvideo.video.read import Request, index_of
+from nlvideo.models.backbones.pytorchvideo import pytorchvideo_hub
+from nlvideo.video.read import Request, open_source
 
 Decoder = Callable[[Path, Sequence[int]], Tensor]  # to uint8 (T, H, W, 3)
 
@@ -59,9 +59,10 @@ def _pytorchvideo(path: Path, numbers: Sequence[int]) -> Tensor:
     pytorchvideo_hub()
     from pytorchvideo.data.encoded_video import EncodedVideo
 
-    index, video = index_of(path), EncodedVideo.from_path(str(path), decode_audio=False)
-    first, last = index.times[[numbers[0], numbers[-1]]].tolist()
-    frames = video.get_clip(max(first - index.interval / 2, 0), last + index.interval / 2)["video"]
+    timeline = open_source(path).timeline
+    first, last = timeline.times[[numbers[0], numbers[-1]]].tolist()
+    video, margin = EncodedVideo.from_path(str(path), decode_audio=False), timeline.interval / 2
+    frames = video.get_clip(max(first - margin, 0), last + margin)["video"]
     video.close()
     rows = [min(number - numbers[0], frames.shape[1] - 1) for number in numbers]
     return frames[:, rows].byte().permute(1, 2, 3, 0)

@@ -1,16 +1,19 @@
-"""Take turns, take medians, and print a row a comparison."""
+"""Take turns, take medians, and print one row for each comparison."""
 
 import os
+import platform
 import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import torch
 
-from nlvideo.engine.device import Precision, autocast, compute_dtype
+from nlvideo.data.workers import usable_cores
+from nlvideo.devices.precision import DTYPES, Precision, autocast, has_native_bf16
 
 OURS = "nlvideo"
 Contenders = Mapping[str, Callable[[], object]]
@@ -22,10 +25,21 @@ class Setting:
     clips: int  # in a batch
     rounds: int
     side: int = 224  # pixels
-    precision: Precision = "auto"
+    precision: Precision = "fp32"
 
     def autocast(self) -> AbstractContextManager[object]:
-        return autocast(self.device, compute_dtype(self.precision, self.device))
+        return autocast(self.device, DTYPES[self.precision])
+
+    def describe(self) -> str:
+        native = "with" if has_native_bf16(self.device) else "without"
+        if self.device.type == "cuda":
+            hardware = torch.cuda.get_device_name()
+        else:
+            hardware = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+        return (
+            f"{hardware}, {native} native bf16; {usable_cores()} cores; {self.precision}; "
+            f"torch {torch.__version__}; av {version('av')}"
+        )
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -71,10 +85,10 @@ def require_same(what: str, ours: torch.Tensor, theirs: torch.Tensor, share: flo
 
 def show(title: str, figures: Mapping[str, float], unit: str = "ms") -> None:
     """The ratio is the best peer's figure over ours. Names that start with ours are not peers."""
-    scale = {"ms": 1e3, "MiB": 2**-20}[unit]
+    scale = {"ms": 1e3, "s": 1, "MiB": 2**-20, "cores": 1, "operators": 1}[unit]
     best = min(value for name, value in figures.items() if not name.startswith(OURS))
     cells = "; ".join(f"{name} {value * scale:,.1f}" for name, value in figures.items())
-    print(f"{title:<52} {best / figures[OURS]:6.2f}x  {unit}: {cells}", flush=True)
+    print(f"{title:<60} {best / figures[OURS]:6.2f}x  {unit}: {cells}", flush=True)
 
 
 def _wait_for_gpu() -> None:

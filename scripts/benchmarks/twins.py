@@ -9,11 +9,10 @@ from torch import nn
 
 from nlvideo import NonLocalBlock, create_model
 from nlvideo.clips import Clip
+from nlvideo.models.backbones.pytorchvideo import pytorchvideo_hub
 from nlvideo.models.classifier import Classifier
 from nlvideo.models.foreign.names import pytorchvideo_rules, rename
-from nlvideo.models.hub import pytorchvideo_hub
 from nlvideo.nn.insert import blocks_of
-from nlvideo.nn.pairwise import Pairwise
 
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last_3d}
 
@@ -35,7 +34,7 @@ def networks(name: str, side: int) -> tuple[Classifier, nn.Module]:
     return ours, theirs
 
 
-def blocks(channels: int, f: Pairwise) -> dict[str, tuple[NonLocalBlock, nn.Module]]:
+def blocks(channels: int, f: str) -> dict[str, tuple[NonLocalBlock, nn.Module]]:
     """By peer. Each has its own twin, since mmcv pools the keys later than pytorchvideo does."""
     pairs = {}
     if f in ("embedded_gaussian", "dot_product"):
@@ -77,11 +76,11 @@ def _mmcv(block: NonLocalBlock) -> nn.Module:
     _copy(block.g, peer.g[0].conv)
     _copy(block.out, peer.conv_out.conv)
     _copy(block.norm, peer.conv_out.bn)
-    if block.theta is not None:
+    if block.pairwise.embeds:
         _copy(block.theta, peer.theta.conv)
         _copy(block.phi, peer.phi[0].conv)
-    if block.w is not None:
-        peer.concat_project.conv.weight.data.view(-1).copy_(block.w.data)
+    if block.options.f == "concatenation":
+        peer.concat_project.conv.weight.data.view(-1).copy_(block.pairwise.w.data)
         # It divides its ReLU's output in place, which breaks its own backward pass.
         peer.concat_project.register_forward_hook(lambda _, __, weights: weights.clone())
     return peer

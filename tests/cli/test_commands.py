@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from nlvideo import load_model
 from nlvideo.cli import sweep
-from nlvideo.cli.config import CONFIGS
-from nlvideo.models import architectures
+from nlvideo.config.compose import CONFIGS
+from nlvideo.models.backbones.resnet import RESNETS
 from tests.helpers import ROOT, TINY, results_of
 
 EXPERIMENTS = sorted(
@@ -42,6 +43,9 @@ EXPERIMENTS = sorted(
         ("init=videos", "not a finished run"),
         ("model=c2d_tiny", "no 2D twin"),
         ("experiment=paper/i3d_r50_128", "init is not set"),
+        ("train.batch_size=1000000000", "use 1 to 65536"),
+        ("clip.crop=99999", "use 8 to 2048"),
+        ("train.freeze=res9", "Did you mean res5?"),
         ("seed=1,2", "Add -m"),
         ("ablation=2a", "Add -m"),
         ("videos", "Write key=value"),
@@ -111,21 +115,25 @@ def test_ablations_have_the_papers_rows(table, jobs, colours, cli, monkeypatch):
     monkeypatch.setattr(sweep.jobs, "run_job", plans.append)
     start = ["init=scratch"] * (table == "2g")
     keys = f"ablation={table}", "data=folder", f"data.root={colours}", "run.dir=sweep", *start
-    cli("train", "-m", *keys, code=1)
-    assert len({(plan.config.model, plan.config.nl) for plan in plans}) == len(plans) == jobs
+    cli("train", "-m", *keys)
+    networks = {(plan.spec.name, *plan.spec.blocks.items()) for plan in plans}
+    assert len(networks) == len(plans) == jobs
     assert {plan.config.clip.frames for plan in plans} == {128 if start else 32}
     assert {plan.config.data.format for plan in plans} == {"folder"}
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", sorted(set(EXPERIMENTS) - {"transfer"}))
 def test_every_experiment_takes_a_step(experiment, colours, cli, monkeypatch):
-    for name, row in architectures.ARCHITECTURES.items():
-        monkeypatch.setitem(architectures.ARCHITECTURES, name, replace(row, width=2))
+    for name, row in RESNETS.items():
+        monkeypatch.setitem(RESNETS, name, replace(row, width=2))
     shrunk = ["train.steps=1", "train.batch_size=2", "clip.crop=32", "clip.short_side=32"]
     shrunk += ["test.clips=1", "test.short_side=null", "train.precise_bn_batches=1"]
     keys = f"experiment={experiment}", "data=folder", f"data.root={colours}", "init=scratch"
     cli("train", *keys, *shrunk, "run.dir=run")
-    assert results_of("run")["training"]["steps"] == 1
+    assert results_of("run")["training"]["skipped_steps"] == 0
+    model = load_model("run")
+    assert model.head.bias.any()  # it starts at zero
+    assert bool(model.spec.blocks) == ("_nl_" in experiment or "_r" not in experiment)
 
 
 def test_the_papers_recipe(cli):

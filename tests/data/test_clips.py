@@ -1,31 +1,34 @@
-import os
-import shutil
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from nlvideo import UserError
 from nlvideo.clips import Clip, Views
-from nlvideo.data.loader import load, require_shared_memory
+from nlvideo.data.loader import load
+from nlvideo.data.order import Draw, Order
 from nlvideo.data.records import Dataset, Video, VideoList
-from nlvideo.data.sampling import training_window
-from nlvideo.data.testing import read_views
-from nlvideo.data.training import Draw, Order, TrainingClips
-from nlvideo.video import read
-from nlvideo.video.index import Display
+from nlvideo.data.sampling import part_of, training_window
+from nlvideo.data.training_clips import TrainingClips
+from nlvideo.data.views import plan_views, read_views
+from nlvideo.video import file
+from nlvideo.video.read import open_source
+from nlvideo.video.timeline import Display
 from tests.helpers import encode, number_in, numbered_picture
 
 CLIP = Clip(frames=4, stride=6, crop=96, short_side=96, jitter=1)
 
 
+def views_of(video, views, clip=CLIP):
+    source = open_source(Path(video.name))
+    plan = plan_views(source.timeline, part_of(source, video), clip, views)
+    return read_views(source, plan)[torch.from_numpy(plan.clips)]
+
+
 def numbers(video, clips=3, clip=CLIP):
-    decoded = read_views(Path(), video, clip, Views(clips=clips))
-    return [[number_in(decoded.frames[row]) for row in rows] for rows in decoded.clips]
+    return [list(map(number_in, frames)) for frames in views_of(video, Views(clips=clips), clip)]
 
 
 @pytest.mark.parametrize(
@@ -53,17 +56,23 @@ def test_parts_and_segments():
     assert numbers(Video("a.mp4"), 1, replace(CLIP, sampling="segments")) == [[12, 37, 62, 87]]
 
 
+@pytest.mark.parametrize(("frames", "clips"), [(9, 1), (24, 1), (25, 2), (72, 3), (400, 10)])
+def test_automatic_clips_cover_the_video(frames, clips):
+    encode("a.mp4", frames)
+    assert len(numbers(Video("a.mp4"), "auto")) == clips
+
+
 def test_all_views_cost_one_decode(monkeypatch):
     encode("a.mp4", 90)
-    calls, decode = [], read.decode
-    monkeypatch.setattr(read, "decode", lambda *a: calls.append(a) or decode(*a))
-    read_views(Path(), Video("a.mp4"), CLIP, Views(crops=3))
+    calls, decode = [], file.decode
+    monkeypatch.setattr(file, "decode", lambda *a: calls.append(a) or decode(*a))
+    views_of(Video("a.mp4"), Views(crops=3))
     assert len(calls) == 1
 
 
 def test_the_long_side_is_capped():
     encode("a.mp4", [np.zeros((32, 320, 3), np.uint8)])
-    assert read_views(Path(), Video("a.mp4"), CLIP, Views()).frames.shape == (1, 96, 192, 3)
+    assert views_of(Video("a.mp4"), Views()).shape == (1, 4, 96, 192, 3)
 
 
 def test_scale_jitter_covers_the_papers_range():
@@ -76,7 +85,7 @@ def test_scale_jitter_covers_the_papers_range():
 
 def drawn(order, steps):
     return [
-        draw.video for batch in order.batches(steps, [range(order.batch_size)]) for draw in batch
+        draw.video for _, batch in order.draws(steps, [range(order.batch_size)]) for draw in batch
     ]
 
 
@@ -97,15 +106,22 @@ def test_balanced_sampling_evens_out_95_to_5():
 
 def clips_of(videos, clip=CLIP, flip=False, **facts):
     dataset = Dataset(root=Path(), classes=("a", "b"), splits={"train": VideoList(videos)}, **facts)
-    return TrainingClips(dataset, clip, seed=0, flip=flip)
+    clips = TrainingClips(dataset=dataset, seed=0, flip=flip)
+    return lambda positions: clips.batch(clip, [Draw(0, position, 0) for position in positions])
+
+
+def frames_of(batch):
+    return torch.stack([sample.content for sample in batch.samples])
 
 
 def test_workers_do_not_change_the_clips():
     encode("a.mp4", 60)
-    clips, draws = clips_of([Video("a.mp4", ("a",))]), [[Draw(0, p, 0)] for p in range(4)]
-    alone, helped = ([b.frames for b in load(clips, draws, workers=n, pin=False)] for n in (0, 2))
+    clips, draws = clips_of([Video("a.mp4", ("a",))]), [[position] for position in range(4)]
+    alone, helped = (
+        [frames_of(b) for b in load(clips, draws, workers=n, pin=False)] for n in (0, 2)
+    )
     assert torch.equal(torch.cat(alone), torch.cat(helped))
-    assert torch.equal(clips[[draw for (draw,) in draws]].frames, torch.cat(alone))
+    assert torch.equal(frames_of(clips(range(4))), torch.cat(alone))
     assert (alone[0].dtype, torch.equal(alone[0], alone[1])) == (torch.uint8, False)
 
 
@@ -114,7 +130,7 @@ def test_a_flip_exchanges_mirrored_classes():
     picture[:, :48] = 255
     encode("a.mp4", [picture])
     clips = clips_of([Video("a.mp4", ("a",))], flip=True, mirrored={"a": "b", "b": "a"})
-    frames, targets, _ = clips[[Draw(0, position, 0) for position in range(16)]]
+    frames, targets = frames_of(batch := clips(range(16))), batch.targets
     assert torch.equal(frames[:, 0, 0, 0, 0] > 128, targets[:, 0] == 1)
     assert 0 < targets[:, 0].sum() < 16
 
@@ -122,7 +138,7 @@ def test_a_flip_exchanges_mirrored_classes():
 def test_a_clip_takes_the_labels_of_the_spans_that_it_overlaps():
     encode("a.mp4", [numbered_picture(n, 96, 96) for n in range(120)])
     clips = clips_of([Video("a.mp4", ("a", "b"), spans=((0, 1.01), (2.99, 4)))])
-    frames, targets, _ = clips[[Draw(0, position, 0) for position in range(30)]]
+    frames, targets = frames_of(batch := clips(range(30))), batch.targets
     expected = [[number_in(clip[0]) <= 30, number_in(clip[-1]) >= 90] for clip in frames]
     assert targets.bool().tolist() == expected
 
@@ -130,13 +146,5 @@ def test_a_clip_takes_the_labels_of_the_spans_that_it_overlaps():
 def test_a_damaged_video_is_replaced_with_its_label():
     encode("b.mp4", 5)
     Path("a.mp4").touch()
-    batch = clips_of([Video("a.mp4", ("a",)), Video("b.mp4", ("b",))])[[Draw(0, 0, 0)]]
+    batch = clips_of([Video("a.mp4", ("a",)), Video("b.mp4", ("b",))])([0])
     assert (batch.targets.tolist(), batch.failures) == ([[0, 1]], {"a.mp4": "it is empty"})
-
-
-@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="no /dev/shm")
-def test_too_little_shared_memory_is_caught(monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 << 20))
-    require_shared_memory(40 << 20, 0)
-    with pytest.raises(UserError, match="--shm-size=3g"):
-        require_shared_memory(40 << 20, 8)

@@ -1,19 +1,16 @@
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
 import torchvision
 from torch.testing import assert_close
 
-from nlvideo import UserError, create_model, load_model
+from nlvideo import UserError, create_model, load_model, save_model
 from nlvideo.clips import Clip
-from nlvideo.models.architectures import ARCHITECTURES, STEMS
+from nlvideo.models.backbones.resnet import RESNETS, STEMS
 from nlvideo.models.build import build
 from nlvideo.models.cost import measure
-from nlvideo.models.norms import folded, norms_of
-from nlvideo.models.transfer import start_from
-from nlvideo.models.weights import save_weights
+from nlvideo.models.inference import for_inference, norms_of
 from nlvideo.nn.insert import blocks_of
 from tests.helpers import FUNCTIONS, awaken
 
@@ -43,8 +40,8 @@ from tests.helpers import FUNCTIONS, awaken
 )
 def test_sizes_equal_the_released_networks(name, at, stem, frames, parameters, giga):
     with torch.device("meta"):
-        spec = create_model(name, 400, at, stem=stem).spec
-    counted = measure(replace(spec, clip=Clip(frames=frames)))
+        model = create_model(name, 400, at, stem=stem)
+    counted = measure(model, Clip(frames=frames))
     assert counted == (parameters, pytest.approx(giga * 1e9, abs=1e7))
 
 
@@ -61,8 +58,7 @@ def test_sizes_equal_the_released_networks(name, at, stem, frames, parameters, g
 def test_inflation_matches_torchvision_on_a_still_video(name, frames, middle):
     flat = awaken(torchvision.models.get_model(f"resnet{name[-2:]}")).eval()
     torch.save(flat.state_dict(), "flat.pth")
-    model, image = create_model(name, 5, "one").eval(), torch.randn(1, 3, 32, 40)
-    start_from(model, Path("flat.pth"))
+    model, image = create_model(name, 5, "one", init="flat.pth").eval(), torch.randn(1, 3, 32, 40)
     with torch.no_grad():
         expected = torch.nn.Sequential(*list(flat.children())[:-2])(image)
         features = model.features(image[:, :, None].repeat(1, 1, frames, 1, 1))[:, :, middle]
@@ -106,10 +102,10 @@ def test_folding_and_saving_keep_the_outputs(name, at, f):
     model, clips = awaken(create_model(name, 3, at, nl_f=f)).eval(), torch.randn(2, 3, 4, 32, 48)
     with torch.no_grad():
         expected = model(clips)
-        assert_close(folded(model)(clips), expected, rtol=1e-3, atol=1e-4)
-        save_weights(Path("w.safetensors"), model)
+        assert_close(for_inference(model)(clips), expected, rtol=1e-3, atol=1e-4)
+        save_model(model, "w.safetensors")
         assert_close(load_model("w.safetensors")(clips), expected)
-    assert name not in ARCHITECTURES or not norms_of(folded(model))
+    assert name not in RESNETS or not norms_of(for_inference(model))
 
 
 def test_a_placement_that_does_not_fit_names_those_that_do():

@@ -1,14 +1,10 @@
 import json
-import os
 import pickle
 import re
 import runpy
 import sys
-import threading
 import types
 from dataclasses import replace
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,19 +14,19 @@ import torch
 from torch.testing import assert_close
 
 from nlvideo import UserError, create_model, load_model
+from nlvideo.models.backbones.pytorchvideo import pytorchvideo_hub
 from nlvideo.models.build import build
 from nlvideo.models.foreign.convert import convert
 from nlvideo.models.foreign.files import read_checkpoint
 from nlvideo.models.foreign.published import PUBLISHED
-from nlvideo.models.hub import pytorchvideo_hub
-from nlvideo.models.norms import norms_of
+from nlvideo.models.inference import norms_of
 from tests.helpers import TINY, awaken, results_of
 
 
-def narrow_model(**options):
-    spec = create_model("c2d_tiny", 400, "res3", **options).spec
-    row = replace(spec.architecture, bottleneck=True, width=4, stem_kernel=5, kernels=((3, 1),) * 4)
-    return awaken(build(replace(spec, architecture=row))).eval()
+def narrow_model(at="res3", **options):
+    spec = create_model("c2d_tiny", 400, at, **options).spec
+    row = replace(spec.backbone, bottleneck=True, width=4, stem_kernel=5, kernels=((3, 1),) * 4)
+    return awaken(build(replace(spec, backbone=row))).eval()
 
 
 def caffe2_blobs(model):
@@ -52,6 +48,42 @@ def caffe2_blobs(model):
         if kind != "num_batches_tracked":
             blobs[f"{name}_{endings.get(kind, 'riv')}"] = tensor.contiguous().numpy()
     return blobs
+
+
+def renamed(model, name_of):
+    """The model's tensors as a PyTorch code base names them, given its name for each module."""
+    tensors = {}
+    for key, tensor in model.state_dict().items():
+        *path, kind = key.split(".")
+        is_kernel = "non_local" in path and tensor.ndim == 2
+        tensors[f"{name_of(*path)}.{kind}"] = tensor[..., None, None, None] if is_kernel else tensor
+    return tensors
+
+
+def slowfast_name(*path):
+    match path:
+        case ["head"]:
+            return "head.projection"
+        case ["stem", layer]:
+            return f"s1.pathway0_stem.{'bn' if layer == 'norm' else 'conv'}"
+        case [stage, number, "non_local", layer]:
+            layer = "bn" if layer == "norm" else f"conv_{layer}"
+            return f"s{stage[3]}.pathway0_nonlocal{number}.{layer}"
+        case [stage, number, branch, layer]:
+            branch = "branch1" if branch == "shortcut" else f"branch2.{branch}"
+            return f"s{stage[3]}.pathway0_res{number}.{branch}{'_bn' * (layer == 'norm')}"
+
+
+def mmaction2_name(*path):
+    if path[0] == "head":
+        return "cls_head.fc_cls"
+    layer = "bn" if path[-1] == "norm" else "conv"
+    if path[0] == "stem":
+        return f"backbone.conv1.{layer}"
+    parts = {"a": "conv1", "b": "conv2", "c": "conv3", "shortcut": "downsample"}
+    in_block = {"theta": "theta", "phi": "phi.0", "g": "g.0", "out": "conv_out", "norm": "conv_out"}
+    part = parts.get(path[2]) or f"non_local_block.{in_block[path[3]]}"
+    return f"backbone.layer{int(path[0][3]) - 1}.{path[1]}.{part}.{layer}"
 
 
 def dump(content, protocol=2, path=Path("model.pkl")):
@@ -77,6 +109,54 @@ def test_caffe2_pickles(layout):
     )
     assert_close(imported(clips), model(clips))
     assert (imported.classes[0], imported.spec.clip.mean) == ("abseiling", (0.45,) * 3)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "prefix"),
+    [
+        (None, ""),
+        ("state_dict", "model."),
+        ("model_state_dict", "_orig_mod."),
+        ("model", "module."),
+    ],
+)
+def test_slowfasts_names_in_the_usual_wrappers(wrapper, prefix):
+    model, clips = narrow_model(), torch.randn(1, 3, 4, 32, 32)
+    tensors = {prefix + key: tensor for key, tensor in renamed(model, slowfast_name).items()}
+    torch.save({wrapper: tensors, "epoch": 3} if wrapper else tensors, "model.pyth")
+    assert_close(convert(Path("model.pyth"), "slowfast/i3d")(clips), model(clips))
+
+
+def test_mmaction2s_names_and_its_stored_settings():
+    model = narrow_model(stem="mmaction2", nl_pool="after", nl_scale=False)
+    config = """
+model = dict(type='Recognizer3D', cls_head=dict(multi_class=True), made=open('ran', 'w'),
+    data_preprocessor=dict(mean=[51, 102, 153], std=[255, 255, 255]))
+val_pipeline = [dict(type='SampleFrames', clip_len=16, frame_interval=4),
+    dict(type='CenterCrop', crop_size=112)]
+"""
+    torch.save({"state_dict": renamed(model, mmaction2_name), "meta": {"cfg": config}}, "model.pth")
+    imported, clips = convert(Path("model.pth"), "mmaction2/i3d"), torch.randn(1, 3, 8, 32, 32)
+    assert_close(imported.probabilities(clips), model(clips).sigmoid())
+    clip = imported.spec.clip
+    assert (clip.frames, clip.stride, clip.crop, clip.mean) == (16, 4, 112, (0.2, 0.4, 0.6))
+    assert not Path("ran").exists()
+
+
+def test_slowfasts_stored_settings_are_honoured_or_refused():
+    model, pixels = narrow_model(), torch.randint(256, (1, 4, 32, 32, 3), dtype=torch.uint8)
+    data = {"REVERSE_INPUT_CHANNEL": True, "MEAN": [0.2, 0.3, 0.4], "STD": [0.5] * 3}
+    config = {"DATA": data | {"TARGET_FPS": 10}, "MODEL": {"HEAD_ACT": "sigmoid"}}
+    content = {"model_state": renamed(model, slowfast_name), "cfg": json.dumps(config)}
+    torch.save(content, "model.pyth")
+    imported = convert(Path("model.pyth"), "slowfast/i3d")
+    as_slowfast_does = ((pixels / 255 - torch.tensor(data["MEAN"])) / 0.5).flip(4).movedim(4, 1)
+    found = imported.probabilities(imported.normalise(pixels))
+    assert_close(found, model(as_slowfast_does).sigmoid())
+    assert imported.spec.clip.fps == 10
+    torch.save(content | {"cfg": "MODEL: {}\nRESNET: {STRIDE_1X1: true}"}, "model.pyth")
+    with pytest.raises(UserError, match="STRIDE_1X1"):
+        convert(Path("model.pyth"), "slowfast/i3d")
 
 
 @pytest.mark.parametrize("name", ["c2d", "i3d", "slow"])
@@ -119,7 +199,8 @@ def test_a_stored_config_is_read_and_the_flag_overrides_it():
     path = dump({"blobs": caffe2_blobs(narrow_model()), "cfg": config})
     spec = convert(path, "slowfast/i3d").spec
     assert (spec.blocks["res3.0"].f, spec.clip.frames) == ("dot_product", 4)
-    assert convert(path, "slowfast/i3d", f="embedded_gaussian").spec.blocks["res3.0"].f[0] == "e"
+    typed = convert(path, "slowfast/i3d", f="embedded_gaussian", frames=16).spec
+    assert (typed.blocks["res3.0"].f, typed.clip.frames) == ("embedded_gaussian", 16)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +229,7 @@ class Touch:
 @pytest.mark.parametrize("save", [dump, lambda content: torch.save(content, "model.pkl")])
 def test_a_files_code_never_runs(save):
     save({"state_dict": {"conv1_w": Touch()}})
-    with pytest.raises(UserError, match="never loaded"):
+    with pytest.raises(UserError, match=r"io\.open.*never loaded"):
         read_checkpoint(Path("model.pkl"))
     assert not Path("ran").exists()
 
@@ -162,9 +243,12 @@ def test_mmengines_training_state_is_passed_over(monkeypatch):
     log = buffer()
     log.values = np.arange(3.0)
     log.method = type("Method", (), {"__reduce__": lambda _: (getattr, (buffer, "mean"))})()
+    hub_module = "mmengine.logging.message_hub"
+    monkeypatch.setitem(sys.modules, hub_module, types.ModuleType(hub_module))
+    hub = sys.modules[hub_module].MessageHub = type("MessageHub", (), {"__module__": hub_module})
     content = {
         "state_dict": {"w": torch.ones(2)},
-        "message_hub": {"loss": log},
+        "message_hub": {"loss": log, "hub": hub()},
         "meta": {"cfg": "a"},
     }
     torch.save(content, "model.pth")
@@ -172,23 +256,14 @@ def test_mmengines_training_state_is_passed_over(monkeypatch):
     assert (list(tensors), config) == (["w"], "a")
 
 
-@pytest.fixture
-def mirror(tmp_path, monkeypatch):
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
-    with HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("NLVIDEO_MIRROR", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield tmp_path / "served"
-        server.shutdown()
-
-
 def test_a_published_name_is_downloaded_once(mirror, cli, colours):
     name = "caffe2-i3d-nl-8x8"
     assert f"nlvideo fetch {name}" in cli("fetch", name, code=1).err
-    served = dump(
-        caffe2_blobs(narrow_model()), path=mirror / urlsplit(PUBLISHED[name].url).path[1:]
-    )
+    served = mirror / urlsplit(PUBLISHED[name].url).path[1:]
+    dump(caffe2_blobs(narrow_model("none")), path=served)
+    assert "should have 5 non-local blocks" in cli("fetch", name, code=1).err
+    five = ["res2.1", "res3.0", "res3.1", "res4.0", "res4.1"]
+    dump(caffe2_blobs(narrow_model(five)), path=served)
     assert "CC-BY-NC" in cli("fetch", name).err
     served.unlink()
     assert "%" in cli("predict", name, colours / "val/red/val0.mp4", "--clips", 1).out
@@ -196,13 +271,3 @@ def test_a_published_name_is_downloaded_once(mirror, cli, colours):
     said = cli("train", *typed, f"init={name}", f"data.root={colours}", "run.dir=run").err
     assert "The head is replaced" in said
     assert results_of("run")["videos"]["scored"] == 6
-
-
-def test_imagenet_weights_that_cannot_be_had_name_the_remedy(mirror, cli, monkeypatch, tmp_path):
-    import huggingface_hub
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(
-        huggingface_hub, "hf_hub_url", lambda *_: os.environ["NLVIDEO_MIRROR"] + "/x"
-    )
-    assert "nlvideo fetch imagenet-r18" in cli("fetch", "imagenet-r18", code=1).err

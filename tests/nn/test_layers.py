@@ -3,7 +3,8 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nlvideo.models.architectures import STEMS
+from nlvideo.models.backbones.resnet import STEMS
+from nlvideo.nn import layers
 from nlvideo.nn.layers import Conv, MaxPool
 
 
@@ -34,7 +35,9 @@ def test_a_strided_shortcut_on_few_channels_leaves_the_heap_whole():
 @pytest.mark.parametrize(
     "pool", sorted({p for s in STEMS.values() for p in (s.pool1, s.pool2) if p})
 )
-def test_a_lowered_pool_equals_max_pool3d(pool):
+@pytest.mark.parametrize("lowered_on", [{"cpu"}, set()])
+def test_a_lowered_pool_equals_max_pool3d(pool, lowered_on, monkeypatch):
+    monkeypatch.setattr(layers, "LOWERED_ON", lowered_on)
     x = torch.randn(2, 5, 9, 8, 4).movedim(4, 1).requires_grad_()
     ours, plain = MaxPool(*pool)(x), F.max_pool3d(x, *pool)
     assert_close(ours, plain)

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from nlvideo import create_model, load_model, predict, read_frames
-from tests.helpers import full_decode, log_of, results_of
+from tests.helpers import contents_of, full_decode, log_of, results_of
 
 
 @pytest.fixture(autouse=True)
@@ -25,10 +25,6 @@ def expected(isolated):
 def split_of(folder):
     with Path(folder, "split.csv").open() as file:
         return [(row["split"], row["video"]) for row in csv.DictReader(file)]
-
-
-def contents_of(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_weights_predict_the_same(expected):

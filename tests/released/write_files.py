@@ -16,11 +16,11 @@ from tempfile import mkdtemp
 
 import numpy as np
 import torch
+from nlvideo.engine.step import Learner
 
 from nlvideo import create_model, predict
 from nlvideo.cli.jobs import run_command
 from nlvideo.clips import Clip, Views
-from nlvideo.engine.step import Learner
 from nlvideo.models.build import build
 from nlvideo.models.weights import save_weights
 from nlvideo.plain import to_plain

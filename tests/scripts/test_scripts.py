@@ -3,6 +3,7 @@ import sys
 from itertools import product
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from skimage import data, restoration
@@ -12,11 +13,14 @@ from scripts import non_local_means as means
 from tests.helpers import ROOT
 
 
-def test_the_gpu_check_runs_on_a_cpu():
-    command = [sys.executable, ROOT / "scripts/gpu_check.py", "--cpu"]
+@pytest.mark.parametrize(
+    "parts", [["--only", "blocks", "race-layers"], pytest.param([], marks=pytest.mark.slow)]
+)
+def test_the_gpu_check_runs_on_a_cpu(parts):
+    command = [sys.executable, ROOT / "scripts/gpu_check.py", "--cpu", *parts]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    for row in "training step, eager", "dot_product block", "an epoch", "ok the demo's training":
+    for row in "ok blocks", "training step, layers", "ok race-layers":
         assert row in done.stdout
 
 

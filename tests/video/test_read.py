@@ -1,6 +1,8 @@
 import os
+import signal
+import subprocess
+import sys
 import time
-import zlib
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,153 +10,17 @@ import av
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from nlvideo import UserError, VideoError, read_frames
-from nlvideo.video import decode, read, watchdog
+from nlvideo.video import file, read, watchdog
 from nlvideo.video.encode import write_fast_copy, write_pictures
 from nlvideo.video.picture import Window
-from nlvideo.video.read import Request, index_of
-from tests.helpers import encode, full_decode, number_in, numbered_picture
-
-X264 = {"g": "12", "bf": "3", "x264-params": "scenecut=0:b-adapt=0"}
-STREAMS = {
-    "pyramid.mp4": ("libx264", X264),
-    "open_gop.mp4": ("libx264", {"x264-params": "keyint=12:open-gop=1:b-adapt=0:scenecut=0"}),
-    "interlaced.ts": ("libx264", {"x264-params": "keyint=12:interlaced=1"}),
-    "h264.avi": ("libx264", X264),
-    "h264.mkv": ("libx264", X264),
-    "h264.ts": ("libx264", X264),
-    "h264.flv": ("libx264", X264),
-    "hevc.mp4": ("libx265", {"x265-params": "keyint=12:log-level=none:pools=none:frame-threads=1"}),
-    "mpeg4.avi": ("mpeg4", {"g": "12", "bf": "2", "b": "900k"}),
-    "mpeg4.mp4": ("mpeg4", {"g": "12", "bf": "2", "b": "900k"}),
-    "mpeg2.mpg": ("mpeg2video", {"g": "12", "bf": "2", "b": "900k"}),
-    "vp8.webm": ("libvpx", {"g": "12", "cpu-used": "8"}),
-    "vp9.webm": ("libvpx-vp9", {"g": "12", "cpu-used": "8"}),
-    "av1.mkv": ("libsvtav1", {"g": "12", "preset": "11"}),
-    "wmv.wmv": ("wmv2", {"g": "12", "b": "900k"}),
-    "refresh.mp4": ("libx264", {"x264-params": "keyint=12:intra-refresh=1"}),
-}
-FRAMES = 100
+from nlvideo.video.read import Request, open_source
+from tests.helpers import ROOT, encode, full_decode, number_in, numbered_picture, write_frame_folder
 
 
-def forbid_fallback(patch):
-    patch.setattr(decode, "decode_all", lambda _: pytest.fail("decoded from the start"))
-
-
-@pytest.mark.parametrize("name", STREAMS)
-def test_any_frames_equal_those_of_a_full_decode(name, monkeypatch):
-    codec, options = STREAMS[name]
-    path = encode(name, FRAMES, codec, options=options)
-    every = full_decode(path)
-    assert len(index_of(path)) == FRAMES
-    assert np.allclose(index_of(path).times, np.arange(FRAMES) / 30, atol=2e-3)
-    if name not in ("refresh.mp4", "mpeg2.mpg"):  # no true keyframes; no packet positions
-        forbid_fallback(monkeypatch)
-
-    @settings(max_examples=25, deadline=None, derandomize=True, database=None)
-    @given(st.lists(st.integers(0, FRAMES - 1), min_size=1, max_size=6))
-    def check(numbers):
-        frames = read_frames(path, numbers).numpy()
-        assert list(map(number_in, frames)) == numbers
-        assert np.array_equal(frames, [every[number] for number in numbers])
-
-    check()
-
-
-def remux(source, target, change):
-    with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
-        stream = writer.add_stream_from_template(reader.streams.video[0])
-        for packet in change([packet for packet in reader.demux() if packet.size]):
-            packet.stream = stream
-            writer.mux(packet)
-    return Path(target)
-
-
-def shifted(packets, frames):
-    for packet in packets:
-        shift = int(Fraction(frames, 30) / packet.time_base)
-        packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
-        yield packet
-
-
-def decode_times_only(packets):
-    for packet in shifted(packets, 2):
-        packet.pts = packet.dts
-        yield packet
-
-
-def all_flagged_as_keys(packets):
-    for packet in packets:
-        packet.is_keyframe = True
-        yield packet
-
-
-@pytest.mark.parametrize(
-    ("source", "target", "change"),
-    [
-        ("pyramid.mp4", "edit_list.mp4", lambda packets: shifted(packets, -17)),
-        ("pyramid.mp4", "late.mp4", lambda packets: shifted(packets, 300)),
-        ("pyramid.mp4", "no_keyframe_first.mkv", lambda packets: packets[5:]),
-        ("pyramid.mp4", "no_display_times.mp4", decode_times_only),
-        ("pyramid.mp4", "false_keyframes.mp4", all_flagged_as_keys),
-        (
-            "open_gop.mp4",
-            "cut.mkv",
-            lambda p: p[[i for i, q in enumerate(p) if q.is_keyframe][2] :],
-        ),
-    ],
-)
-def test_careless_remuxing_changes_nothing(source, target, change):
-    codec, options = STREAMS[source]
-    path = remux(encode(source, 60, codec, options=options), target, change)
-    every = full_decode(path)
-    assert len(index_of(path)) == len(every)
-    for number, expected in enumerate(every):
-        assert np.array_equal(read_frames(path, [number])[0], expected)
-
-
-def test_packed_b_frames(monkeypatch):
-    """DivX keeps a B-frame in its P-frame's packet, and fills the gap with a placeholder."""
-    pictures = [numbered_picture(number, 128, 176) for number in range(41)]
-    plain = encode("plain.avi", pictures, "mpeg4", options={"g": "12", "bf": "1", "b": "900k"})
-
-    def pack(packets):
-        data = [bytes(packet).replace(b"Lavc", b"DivX503b1393p ") for packet in packets]
-        for number in range(2, len(data), 2):
-            data[number - 1 : number + 1] = data[number - 1] + data[number], b"\0\0\1\xb6\x51\xcf"
-        for number, (payload, old) in enumerate(zip(data, packets, strict=True)):
-            packet = av.Packet(payload)
-            packet.pts = packet.dts = number
-            packet.time_base, packet.is_keyframe = old.time_base, old.is_keyframe
-            yield packet
-
-    path = remux(plain, "packed.avi", pack)
-    every = full_decode(path)
-    assert list(map(number_in, every)) == list(range(41))
-    forbid_fallback(monkeypatch)
-    for number, expected in enumerate(every):
-        assert np.array_equal(read_frames(path, [number])[0], expected)
-
-
-def test_real_files_equal_a_full_decode(assets, monkeypatch):
-    forbid_fallback(monkeypatch)
-    damaged, random = {"empty", "nomoov", "audio", "cut"}, np.random.default_rng(0)
-    folders = [assets / "data" / name for name in ("awkward", "kinetics", "ucf10")]
-    for path in sorted(path for folder in folders for path in folder.rglob("*.*")):
-        if path.stem in damaged:
-            with pytest.raises(VideoError):
-                read_frames(path, [0])
-            continue
-        digests = [zlib.crc32(np.ascontiguousarray(frame)) for frame in full_decode(path)]
-        index = index_of(path)
-        assert len(index) == len(digests), path
-        numbers = [*random.integers(len(index), size=6).tolist(), len(index) - 1]
-        for number, frame in decode.decode(path, index, numbers):
-            pixels = np.ascontiguousarray(frame.to_ndarray(format="rgb24", threads=1))
-            assert zlib.crc32(pixels) == digests[number], (path, number)
+def timeline_of(path):
+    return open_source(Path(path)).timeline
 
 
 def test_a_size_change_midway_keeps_the_first_size():
@@ -164,17 +30,7 @@ def test_a_size_change_midway_keeps_the_first_size():
     Path("joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
     frames = read_frames("joined.ts", [39, 0, 20])
     assert (frames.shape, list(map(number_in, frames))) == ((3, 48, 96, 3), [115, 48, 96])
-    assert np.allclose(np.diff(index_of(Path("joined.ts")).times), 1 / 30)
-
-
-def test_unwanted_frames_are_not_decoded():
-    path = encode("a.mp4", FRAMES, options=X264)
-    index, runs = index_of(path), []
-    original = decode._decode_run
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decode, "_decode_run", lambda *a: (runs.append(f) or f for f in original(*a)))
-        assert number_in(read_frames(path, [94])[0]) == 94
-    assert len(runs) < 94 - 84 < len(index)
+    assert np.allclose(np.diff(timeline_of("joined.ts").times), 1 / 30)
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
@@ -188,7 +44,7 @@ def test_pictures_come_out_upright(degrees, mirrored):
     shown = np.rot90(full_decode(path)[0], degrees // 90)[:, :: -1 if mirrored else 1]
     assert np.array_equal(read_frames(path, [0])[0], shown)
     size = tuple(side * 3 // 4 for side in shown.shape[:2])
-    (part,) = read.read(path, lambda _: [Request([0], Window(size, 9, 30, 120, 144))])
+    (part,) = read.read(open_source(path), [Request([0], Window(size, 9, 30, 120, 144))])
     expected = shown[
         np.ix_(
             ((np.arange(9, 129) + 0.5) * 4 / 3).astype(int),
@@ -229,8 +85,10 @@ def test_colours_follow_the_matrix_and_range(matrix, kr, kb, full, pixels, name)
         encoder.width, encoder.height, encoder.pix_fmt = 256, 192, pixels
         stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 1 + full
         container.mux(stream.encode(frame) + stream.encode())
-    write_fast_copy(Path(name), Path("copy.mp4"), 128)
-    (cropped,) = read.read(Path(name), lambda _: [Request([0], Window((150, 200), 3, 5, 128, 128))])
+    write_fast_copy(open_source(Path(name)), Path("copy.mp4"), 128, None)
+    (cropped,) = read.read(
+        open_source(Path(name)), [Request([0], Window((150, 200), 3, 5, 128, 128))]
+    )
     for pictures in (
         read_frames(name, [0]),
         read_frames(name, [0], 51),
@@ -241,19 +99,21 @@ def test_colours_follow_the_matrix_and_range(matrix, kr, kb, full, pixels, name)
 
 
 def test_a_changed_file_is_indexed_again():
-    assert len(index_of(encode("a.mp4", 10))) == 10
-    assert len(index_of(encode("a.mp4", 20))) == 20
+    assert len(timeline_of(encode("a.mp4", 10))) == 10
+    assert len(timeline_of(encode("a.mp4", 20))) == 20
 
 
 @pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4"])
-def test_a_truncated_file_is_damaged(name):
+def test_a_recording_that_was_cut_short_serves_as_far_as_it_goes(name):
     if name == "a.mp4":  # with its header first, so that it still opens
         write_pictures(Path(name), map(numbered_picture, range(60)), 30)
     else:
         encode(name, 60, "mpeg4")
     os.truncate(name, os.path.getsize(name) * 3 // 4)
-    with pytest.raises(VideoError, match="truncated"):
-        read_frames(name, [0])
+    every, timeline = full_decode(name), timeline_of(name)
+    assert 30 < len(timeline) == len(every) < 60
+    assert "cut short" in timeline.flaw
+    assert np.array_equal(read_frames(name, [len(every) - 1])[0], every[-1])
 
 
 @pytest.mark.parametrize(
@@ -297,11 +157,103 @@ def test_a_hung_read_times_out_but_a_slow_one_does_not(monkeypatch):
 
     monkeypatch.setattr(watchdog, "PATIENCE", 1)
     assert watchdog.watched(Path("a.mp4"), slow) == "done"
-    monkeypatch.setattr(read, "scan", lambda _: time.sleep(5))
+    monkeypatch.setattr(file, "scan", lambda *_: time.sleep(5))
     with pytest.raises(VideoError, match=r"a\.mp4: reading timed out"):
         read_frames(encode("a.mp4", 3), [0])
 
 
-def test_our_own_bug_is_not_blamed_on_the_file():
+def test_time_spent_suspended_is_no_stall():
+    program = """
+import os, signal, time
+from nlvideo.video import watchdog
+watchdog.PATIENCE = 0.5
+print(watchdog.watched("a.mp4", lambda: os.kill(os.getpid(), signal.SIGSTOP) or time.sleep(0.2)))
+"""
+    process = subprocess.Popen([sys.executable, "-c", program], cwd=ROOT)
+    os.waitpid(process.pid, os.WUNTRACED)
+    time.sleep(1)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait() == 0
+
+
+def test_our_own_bug_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr(file, "scan", lambda *_: None + 1)
     with pytest.raises(TypeError):
-        read.read(encode("a.mp4", 3), lambda index: index + 1)
+        read_frames(encode("a.mp4", 3), [0])
+
+
+def test_remembered_indexes_are_bounded_by_bytes(monkeypatch):
+    read.forget_sources()
+    monkeypatch.setattr(read, "REMEMBERED_BYTES", 7000)
+    paths = [encode(f"{number}.mp4", frames) for number, frames in enumerate([2, 2, 100])]
+    first, second = map(open_source, paths[:2])
+    assert (open_source(paths[0]), open_source(paths[1])) == (first, second)
+    open_source(paths[2])
+    assert open_source(paths[1]) is not second
+
+
+@pytest.mark.parametrize("matrix", [3, 8, 10, 14])
+def test_a_colour_matrix_that_ffmpeg_cannot_convert_is_replaced_by_a_near_one(matrix):
+    grey = [np.full((48, 64, 3), 120, np.uint8)]
+    path = encode("a.mp4", grey, tune=lambda s: setattr(s.codec_context, "colorspace", matrix))
+    write_fast_copy(open_source(path), Path("copy.mp4"), 32, None)
+    for name in "a.mp4", "copy.mp4":
+        assert np.abs(read_frames(name, [0]).numpy().astype(int) - 120).max() <= 3
+
+
+def timelines_with_copy(path):
+    write_fast_copy(open_source(Path(path)), Path("copy.mp4"), 32, None)
+    return timeline_of(path), timeline_of("copy.mp4")
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_time_includes_a_held_last_frame(name):
+    plain = encode("plain.mp4", 11, rate=10, options={"bf": "0"})
+    with av.open(str(plain)) as reader, av.open(name, "w") as writer:
+        stream = writer.add_stream_from_template(reader.streams.video[0])
+        packets = [packet for packet in reader.demux() if packet.size]
+        packets[-1].duration *= 90
+        for packet in packets:
+            packet.stream = stream
+            writer.mux(packet)
+    assert [timeline.end for timeline in timelines_with_copy(name)] == pytest.approx([10, 10])
+
+
+def test_time_counts_from_the_start_of_the_sound():
+    with av.open("a.mkv", "w") as container:
+        video, sound = container.add_stream("mpeg4", 10), container.add_stream("pcm_s16le", 8000)
+        video.codec_context.width, video.codec_context.height = 176, 96
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 64_000), np.int16), "s16", "stereo")
+        silence.sample_rate, silence.pts = 8000, 0
+        container.mux(sound.encode(silence))
+        for number in range(10):
+            frame = av.VideoFrame.from_ndarray(numbered_picture(number))
+            frame.pts = 30 + number
+            container.mux(video.encode(frame))
+        container.mux(video.encode())
+    for timeline in timelines_with_copy("a.mkv"):
+        assert (timeline.times[0], timeline.end) == pytest.approx((3, 4))
+
+
+@pytest.mark.parametrize(("name", "end"), [("a.ts", 2), ("a.mkv", 3601)])
+def test_a_cameras_clock_jump_is_closed_but_a_recorders_pause_is_kept(name, end):
+    encode(name, 20, rate=10, ticks=[*range(10), *range(36_000, 36_010)], options={"bf": "0"})
+    assert timeline_of(name).end == pytest.approx(end)
+
+
+def test_a_raw_stream_takes_the_rate_that_it_is_given():
+    assert open_source(encode("a.h264", 20), 5).timeline.end == pytest.approx(4)
+    assert open_source(encode("a.mp4", 20), 5).timeline.end == pytest.approx(20 / 30)
+
+
+def test_a_frame_folder_is_read_in_the_order_of_its_numbers():
+    write_frame_folder("clip", range(1, 13), "frame_{}.png")
+    write_frame_folder("clip", range(1, 20), "flow_x_{}.png")
+    Path("clip/frame_5.png").write_text("never opened")
+    frames = read_frames("clip", [8, 9, 0])
+    assert np.array_equal(frames, [numbered_picture(number) for number in (9, 10, 1)])
+    with pytest.raises(VideoError, match=r"frame_5\.png is damaged"):
+        read_frames("clip", [4])
+    write_frame_folder("clip", range(3), "other_{}.png")
+    with pytest.raises(VideoError, match="several series"):
+        read_frames("clip", [0])

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nlvideo.data.formats.table import fault, read_table, seconds
-from nlvideo.data.records import DataConfig, Dataset, SplitName, Video, VideoList, composed
-from nlvideo.data.tree import ANNOTATIONS, suffix, videos_among, walk
-from nlvideo.errors import UserError, suggest
+from nlvideo.data.config import DataConfig, SplitName
+from nlvideo.data.formats.registry import data_format
+from nlvideo.data.formats.table import fault, read_columns, seconds
+from nlvideo.data.labels import nfc
+from nlvideo.data.records import Dataset, Video, VideoList
+from nlvideo.data.tree import ANNOTATIONS, name_assumed_rate, stem, suffix, videos_among, walk
+from nlvideo.errors import UserError, counted, suggest
+from nlvideo.events import tell
 from nlvideo.files import read_json, read_text
 
+# A flip exchanges the classes of each pair.
 _SSV2_MIRRORED = (
     ("Pulling something from left to right", "Pulling something from right to left"),
     ("Pushing something from left to right", "Pushing something from right to left"),
@@ -25,14 +30,14 @@ class _Download:
     """Everything under a root, found by name wherever the archives put it."""
 
     def __init__(self, root: Path, config: DataConfig, *, by_class: bool = False) -> None:
-        self.root, self.format = root, config.format
+        self.root, self.format, self._fps = root, config.format, config.fps
         files = list(walk(root))
         self._annotations = [name for name in files if suffix(name) in ANNOTATIONS]
         # Keys have no extension, so a prepared copy reads like its source.
         self._videos: dict[str, str] = {}
-        for name in sorted(videos_among(files, root), key=lambda name: "replacement" in name):
-            key = "/".join(name.rpartition(".")[0].split("/")[-2 if by_class else -1 :])
-            self._videos[composed(key)] = name
+        for name in sorted(videos_among(files), key=lambda name: "replacement" in name):
+            key = "/".join(stem(name).split("/")[-2 if by_class else -1 :])
+            self._videos[nfc(key)] = name
 
     def annotations(self, pattern: str) -> list[Path]:
         """The files whose whole name matches, those nearest the root first."""
@@ -51,7 +56,7 @@ class _Download:
         )
 
     def video(self, file: str, labels: tuple[str, ...], *also: str) -> Video:
-        keys = (composed(file.rpartition(".")[0]), *also)
+        keys = (nfc(file.rpartition(".")[0]), *also)
         name = next(filter(None, map(self._videos.get, keys)), None)
         return Video(name or file, labels, missing=name is None)
 
@@ -59,9 +64,10 @@ class _Download:
         self, classes: list[str], splits: dict[SplitName, VideoList], **facts: Any
     ) -> Dataset:
         listed = {video.name for videos in splits.values() for video in videos}
-        unlisted = len(set(self._videos.values()) - listed)
-        notes = (f"{unlisted:,} videos are in none of the lists read.",) if unlisted else ()
-        return Dataset(root=self.root, classes=tuple(classes), splits=splits, notes=notes, **facts)
+        if unlisted := len(set(self._videos.values()) - listed):
+            tell(f"Left out {counted(unlisted, 'video')} that none of the lists names.")
+        name_assumed_rate(iter(self._videos.values()), self._fps, "data.fps")
+        return Dataset(root=self.root, classes=tuple(classes), splits=splits, **facts)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -78,12 +84,13 @@ def _known(label: str, classes: list[str], path: Path, line: int) -> tuple[str]:
     return (label,)
 
 
+@data_format("kinetics", flip=True)
 def kinetics(root: Path, config: DataConfig) -> Dataset:
     download = _Download(root, config)
-    columns = {name: (name,) for name in ("youtube_id", "label", "time_start", "time_end")}
+    columns = "youtube_id", "label", "time_start", "time_end"
 
     def videos(path: Path) -> Iterator[Video]:
-        for line, (identifier, label, *times) in read_table(path, columns):
+        for line, (identifier, label, *times) in read_columns(path, columns):
             if not label:
                 raise fault(path, line, "there is no label. Add one, or delete the row.")
             # The times only name the file, which is already trimmed.
@@ -99,11 +106,11 @@ def kinetics(root: Path, config: DataConfig) -> Dataset:
             splits[split] = VideoList(videos(found[0]))
     if not splits:
         raise download.lacks("annotations/train.csv or val.csv")
-    return download.dataset(
-        sorted({c for videos in splits.values() for c in videos.counts}), splits
-    )
+    classes = sorted({name for videos in splits.values() for name in videos.counts})
+    return download.dataset(classes, splits, expects_missing=True)
 
 
+@data_format("ucf101", flip=True, sign=r"trainlist0\d\.txt")
 def ucf101(root: Path, config: DataConfig) -> Dataset:
     download = _Download(root, config, by_class=True)
     index = download.annotation(r"classInd\.txt", "ucfTrainTestlist/classInd.txt")
@@ -121,6 +128,7 @@ def ucf101(root: Path, config: DataConfig) -> Dataset:
     )
 
 
+@data_format("hmdb51", flip=True, sign=r"_test_split\d\.txt")
 def hmdb51(root: Path, config: DataConfig) -> Dataset:
     download = _Download(root, config, by_class=True)
     ending = f"_test_split{config.split}.txt"
@@ -139,8 +147,10 @@ def hmdb51(root: Path, config: DataConfig) -> Dataset:
     )
 
 
+@data_format("ssv2", flip=True, sign=r"(^|/|v2-)labels\.json")
 def ssv2(root: Path, config: DataConfig) -> Dataset:
-    download, prefix = _Download(root, config), "(something-something-v2-)?"
+    download = _Download(root, config)
+    prefix = "(something-something-v2-)?"
     path = download.annotation(rf"{prefix}labels\.json", "labels/labels.json")
     numbers = read_json(path)
     if not isinstance(numbers, dict) or not all(str(n).isdecimal() for n in numbers.values()):
@@ -178,6 +188,7 @@ def ssv2(root: Path, config: DataConfig) -> Dataset:
     return download.dataset(classes, splits, mirrored=dict(pairs) | {b: a for a, b in pairs})
 
 
+@data_format("charades", flip=True, sign=r"Charades_v1_train\.csv")
 def charades(root: Path, config: DataConfig) -> Dataset:
     download = _Download(root, config)
     names = {f"c{number:03d}": f"c{number:03d}" for number in range(157)}
@@ -188,8 +199,8 @@ def charades(root: Path, config: DataConfig) -> Dataset:
     codes = list(names)
 
     def videos(path: Path) -> Iterator[Video]:
-        columns = {name: (name,) for name in ("id", "actions", "length")}
-        for line, (identifier, actions, stated) in read_table(path, columns):
+        columns = "id", "actions", "length"
+        for line, (identifier, actions, stated) in read_columns(path, columns):
             length, labels, spans = seconds(stated, path, line), [], []
             for action in filter(str.strip, actions.split(";")):
                 code, *times = action.split()

@@ -1,15 +1,29 @@
-"""CSV files with a header, as spreadsheets save them."""
+"""Tables as spreadsheets save them, and the times in their cells."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+from nlvideo.data.tree import suffix
 from nlvideo.errors import UserError
 from nlvideo.files import reading
+from nlvideo.video.file.container import SUFFIXES
 
 MAX_ROWS = 10_000_000
-Columns = Mapping[str, Sequence[str]]  # each column's accepted titles
+DELIMITERS = ",;\t|"
+_OPENING = 20  # lines that are searched for the header
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d*)?)")
+Row = tuple[int, list[str]]  # its line, and its cells
+
+
+class Header(NamedTuple):
+    line: int
+    titles: list[str]  # as written
+    delimiter: str
 
 
 def fault(path: Path, line: int, problem: str) -> UserError:
@@ -25,75 +39,100 @@ def require_row_limit(path: Path) -> None:
                 raise UserError(f"{path} has over {MAX_ROWS:,} rows, the limit. Use a part of it.")
 
 
-def find_header(path: Path, titles: Sequence[str]) -> str | None:
-    """The delimiter of a header that has one of `titles`; None if the file has no such header."""
+def lines_of(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that hold anything, with their numbers."""
     with reading(path) as file:
-        lines = ((n, line) for n, line in enumerate(file, start=1) if line.strip(',;\t\n "'))
-        opening = [(n, line) for n, line in islice(lines, 20) if not line.startswith("sep=")]
-    for number, line in opening:
-        for delimiter in ",;\t|":
-            cells = [_title(cell) for cell in line.split(delimiter)]
-            if len(cells) > 1 and any(title in cells for title in titles):
-                if number != opening[0][0]:
+        for number, line in enumerate(file, start=1):
+            if line.strip(',;\t\n\xa0 "') and not line.startswith("sep="):
+                yield number, line.rstrip("\n")
+
+
+def opening_of(path: Path) -> list[tuple[int, str]]:
+    return list(islice(lines_of(path), _OPENING))
+
+
+def title_key(title: str) -> str:
+    """A column's title without its case, spacing and punctuation: `Start (s)` is `start_s`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", title)
+    return re.sub(r"[\W_]+", "_", words.casefold()).strip("_")
+
+
+def cells_of(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a cell over the module's limit, which `rows_of` will name
+        return [line]
+
+
+def find_header(path: Path, *wanted: Collection[str]) -> Header | None:
+    """The line above all rows that has a title from most of the `wanted` sets, the first too."""
+    best, most = None, 0
+    for number, line in opening_of(path):
+        if any(suffix(word) in SUFFIXES for word in re.split(r'[\s,;|"]+', line)):
+            break
+        for delimiter in DELIMITERS + " ":
+            titles = [cell.strip() for cell in cells_of(line.strip(" "), delimiter)]
+            keys = set(map(title_key, titles))
+            found = sum(not keys.isdisjoint(options) for options in wanted)
+            enough = found > 1 if delimiter == " " else len(titles) > 1
+            if enough and not keys.isdisjoint(wanted[0]) and found > most:
+                best, most = Header(number, titles, delimiter), found
+    return best
+
+
+def rows_of(path: Path, delimiter: str, width: int, *, below: int) -> Iterator[Row]:
+    """The rows below a line, each with exactly `width` cells."""
+    with reading(path) as file:
+        lines = (line.rstrip() + "\n" for line in file) if delimiter == " " else file
+        reader = csv.reader(
+            islice(lines, below, None), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        try:
+            for written in reader:
+                cells = [cell.strip() for cell in written]
+                line = below + reader.line_num
+                if any(cells[width:]):
                     raise fault(
                         path,
-                        opening[0][0],
-                        f"this stands above the header on line {number}. Delete it.",
+                        line,
+                        f"{delimiter.join(written)!r} has {len(cells)} cells under {width} titles. "
+                        f"Put quotes around a cell that holds {delimiter!r}, or name every column "
+                        "in data.columns.",
                     )
-                return delimiter
-    return None
-
-
-def read_table(
-    path: Path, required: Columns, optional: Columns | None = None
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line, and its cells in the order asked for; empty for an absent column."""
-    columns = {**required, **(optional or {})}
-    delimiter = find_header(path, next(iter(required.values())))
-    if delimiter is None:
-        raise fault(path, 1, f"there is no header. Add one with {', '.join(required)}.")
-    with reading(path) as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            rows = (row for row in reader if "".join(row).strip() and row[0] != "sep=")
-            header = [_title(cell) for cell in next(row for row in rows if len(row) > 1)]
-            places = [
-                _place(path, reader.line_num, header, name, columns[name]) for name in columns
-            ]
-            for name, place in zip(required, places, strict=False):
-                if place < 0:
-                    raise fault(path, reader.line_num, f"the header has no {name} column. Add it.")
-            for row in rows:
-                if any(cell.strip() for cell in row[len(header) :]):
-                    problem = f"{len(row)} cells under {len(header)} titles."
-                    remedy = f"Put quotes around a cell that holds {delimiter!r}."
-                    raise fault(path, reader.line_num, f"{problem} {remedy}")
-                yield reader.line_num, [row[p].strip() if 0 <= p < len(row) else "" for p in places]
+                if any(cells):
+                    yield line, cells[:width] + [""] * (width - len(cells))
         except csv.Error as error:
-            raise fault(path, reader.line_num, f"{error}. Check its quotes.") from None
+            raise fault(path, below + reader.line_num, f"{error}. Check its quotes.") from None
 
 
-def seconds(text: str, path: Path, line: int) -> float:
-    whole, comma, fraction = text.partition(",")
-    if comma and len(fraction) == 3 and whole != "0":
-        raise fault(path, line, f"{text} could be a decimal or thousands. Write it with a point.")
+def read_columns(path: Path, titles: Sequence[str]) -> Iterator[Row]:
+    """The cells under these titles, in a file of a standard data set."""
+    if not (header := find_header(path, titles[:1])):
+        raise fault(path, 1, f"there is no header. Add one with {', '.join(titles)}.")
+    keys = list(map(title_key, header.titles))
+    for title in titles:
+        if keys.count(title) != 1:
+            raise fault(path, header.line, f"the header needs one {title} column. Correct it.")
+    places = list(map(keys.index, titles))
+    for line, cells in rows_of(path, header.delimiter, len(keys), below=header.line):
+        yield line, [cells[place] for place in places]
+
+
+def as_time(text: str) -> float | None:
+    """Seconds, from a number or from `[hh:]mm:ss[.s]`."""
+    if clock := _CLOCK.fullmatch(text):
+        hours, minutes, rest = (float(part.replace(",", ".")) for part in clock.groups("0"))
+        return 3600 * hours + 60 * minutes + rest
     try:
         value = float(text.replace(",", "."))
     except ValueError:
-        value = -1.0
-    if not 0 <= value < float("inf"):
-        raise fault(path, line, f"{text!r} is not a time. Give seconds, such as 12.5.")
+        return None
+    return value if 0 <= value < math.inf else None
+
+
+def seconds(text: str, path: Path, line: int) -> float:
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise fault(path, line, f"{text} could be a decimal or thousands. Write it with a point.")
+    if (value := as_time(text)) is None:
+        raise fault(path, line, f"{text!r} is not a time. Write it as 12.5 or as 1:02:12.5.")
     return value
-
-
-def _title(cell: str) -> str:
-    return cell.strip().strip('"').strip().casefold().replace(" ", "_").replace("-", "_")
-
-
-def _place(path: Path, line: int, header: list[str], name: str, titles: Sequence[str]) -> int:
-    for title in titles:
-        if header.count(title) > 1:
-            raise fault(path, line, f"two columns are called {title}. Keep one {name} column.")
-        if title in header:
-            return header.index(title)
-    return -1

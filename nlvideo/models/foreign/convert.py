@@ -1,32 +1,30 @@
 """From another code base's checkpoint to a model: read from the tensors what they can tell."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any
 
 import torch
 
-from nlvideo.clips import Views
+from nlvideo.class_file import read_class_file
+from nlvideo.clips import Clip, Views
 from nlvideo.errors import UserError, require_choice
-from nlvideo.files import read_names
-from nlvideo.models.architectures import ARCHITECTURES, STAGES, Architecture
+from nlvideo.models.backbones import find_backbone
+from nlvideo.models.backbones.resnet import RESNETS, STAGES, ResNet
 from nlvideo.models.classifier import Classifier
 from nlvideo.models.foreign import names
 from nlvideo.models.foreign.files import read_checkpoint
 from nlvideo.models.foreign.presets import PRESETS, Preset
+from nlvideo.models.foreign.stored_config import Stored, read_stored
 from nlvideo.models.spec import ModelSpec
-from nlvideo.models.weights import Tensors, assemble
+from nlvideo.models.tensors import Tensors
+from nlvideo.models.weights import assemble
 from nlvideo.nn.block import BlockOptions
-from nlvideo.nn.pairwise import Pairwise
+from nlvideo.nn.pairwise.base import find_function
+from nlvideo.plain import as_plain, from_plain, to_plain
 
 # The class names of Kinetics-400 (Kay et al., 2017), sorted.
 KINETICS_CLASSES = Path(__file__).with_name("kinetics400.txt")
-# Stored configs are YAML (SlowFast) or Python (mmaction2). They are searched, never run.
-_FUNCTION = re.compile(r"(?:INSTANTIATION: |\bmode=['\"])(" + "|".join(get_args(Pairwise)) + r")\b")
-_SCALE = re.compile(r"\buse_scale=(True|False)")
-_FRAMES = re.compile(r"(?:^  NUM_FRAMES: |\bclip_len=)(\d+)", re.MULTILINE)
-_STRIDE = re.compile(r"(?:^  SAMPLING_RATE: |\bframe_interval=)(\d+)", re.MULTILINE)
 
 
 def convert(
@@ -35,49 +33,53 @@ def convert(
     *,
     f: str | None = None,
     classes: Path | None = None,
-    clip: tuple[int | None, int | None] = (None, None),
+    frames: int | None = None,
+    stride: int | None = None,
 ) -> Classifier:
-    """`f` and `clip` (frames, stride) override the stored config, which overrides the preset."""
+    """`f`, `frames` and `stride` override the stored settings, which override the preset."""
     require_choice("--preset", preset_name, PRESETS)
     if f is not None:
-        require_choice("--f", f, get_args(Pairwise))
+        find_function(f, "--f")
     original, config = read_checkpoint(path)
-    preset = _with_config(PRESETS[preset_name], config, clip)
-    if any(key.endswith("non_local_block.g.conv.weight") for key in original):
-        preset = replace(preset, block=replace(preset.block, pool="none"))
-    tensors = names.rename(original, _rules(original, preset_name, path), path)
-    _fill_gaps(tensors, mmaction2=preset_name.startswith("mmaction2"))
-    architecture = _architecture(tensors, preset, path)
-    name = _name(architecture)
-    _require_family(architecture, preset_name, path)
+    stored = read_stored(config, path)
+    stored.clip |= {k: v for k, v in {"frames": frames, "stride": stride}.items() if v is not None}
+    preset = _with_stored(PRESETS[preset_name], stored)
+    blocks = {}
+    if preset.model:
+        backbone = find_backbone(preset.model)
+        tensors = backbone.adopt(original, path)
+    else:
+        tensors = names.rename(original, _rules(original, preset_name, path), path)
+        _fill_gaps(tensors, mmaction2=preset_name.startswith("mmaction2"))
+        backbone = _resnet(tensors, preset, path)
+        _require_kind(backbone, preset_name, path)
+        if any(key.endswith("non_local_block.g.conv.weight") for key in original):
+            preset = replace(preset, block=replace(preset.block, pool="none"))
+        sites = {key.partition(".non_local.")[0] for key in tensors}
+        blocks = {s: _block(tensors, s, preset, f) for s in backbone.layers if s in sites}
+    if stored.bgr:  # taking blue first is the same as having the first kernel's inputs reversed
+        first = next(key for key, tensor in tensors.items() if tensor.shape[1:2] == (3,))
+        tensors[first] = tensors[first].flip(1)
     spec = ModelSpec(
-        name=name,
-        architecture=architecture,
-        blocks={
-            site: _block(tensors, site, preset, cast(Pairwise | None, f))
-            for site in architecture.sites
-            if any(key.startswith(f"{site}.non_local.") for key in tensors)
-        },
+        backbone=backbone,
+        blocks=blocks,
         classes=_classes(len(_tensor(tensors, "head.weight", path)), classes),
+        multi_label=stored.multi_label,
         head=preset.head,
         clip=preset.clip,
-        views=Views(crops=3),
+        views=_overridden(Views(crops=3), stored.views),
     )
     return assemble(spec, tensors, path)
 
 
-def _with_config(preset: Preset, config: str, clip: tuple[int | None, int | None]) -> Preset:
-    block, sampling = preset.block, {}
-    if found := _FUNCTION.search(config):
-        block = replace(block, f=cast(Pairwise, found[1]))
-    if found := _SCALE.search(config):
-        block = replace(block, scale=found[1] == "True")
-    for key, typed, pattern in zip(("frames", "stride"), clip, (_FRAMES, _STRIDE), strict=True):
-        found = pattern.search(config)
-        stored = int(found[1]) if found else getattr(preset.clip, key)
-        sampling[key] = stored if typed is None else typed
-    frames, stride = sampling.values()
-    return replace(preset, block=block, clip=replace(preset.clip, frames=frames, stride=stride))
+def _with_stored(preset: Preset, stored: Stored) -> Preset:
+    clip: Clip = _overridden(preset.clip, stored.clip)
+    block = _overridden(preset.block, stored.block)
+    return replace(preset, stem=stored.stem or preset.stem, clip=clip, block=block)
+
+
+def _overridden(record: Any, values: dict[str, Any]) -> Any:
+    return from_plain(type(record), to_plain(record) | as_plain(values), "stored")
 
 
 def _rules(tensors: Tensors, preset: str, path: Path) -> names.Rules:
@@ -120,7 +122,7 @@ def _tensor(tensors: Tensors, key: str, path: Path) -> torch.Tensor:
     return tensors[key]
 
 
-def _architecture(tensors: Tensors, preset: Preset, path: Path) -> Architecture:
+def _resnet(tensors: Tensors, preset: Preset, path: Path) -> ResNet:
     def frames(key: str) -> int:
         return _tensor(tensors, f"{key}.conv.weight", path).shape[2]
 
@@ -132,7 +134,8 @@ def _architecture(tensors: Tensors, preset: Preset, path: Path) -> Architecture:
         [(frames(f"{stage}.{i}.a"), frames(f"{stage}.{i}.b")) for i in range(depth)]
         for stage, depth in zip(STAGES, depths, strict=True)
     ]
-    return Architecture(
+    found = ResNet(
+        name="imported",
         depths=depths,
         bottleneck="res2.0.c.conv.weight" in tensors,
         width=len(_tensor(tensors, "stem.conv.weight", path)),
@@ -141,48 +144,54 @@ def _architecture(tensors: Tensors, preset: Preset, path: Path) -> Architecture:
         kernels=tuple(tuple(map(max, stage)) for stage in kernels),
         inflated="b" if any(b > 1 for stage in kernels for _, b in stage) else "a",
     )
+    return replace(found, name=_name(found))
 
 
-def _name(found: Architecture) -> str:
-    for name, row in ARCHITECTURES.items():
+def _name(found: ResNet) -> str:
+    for name, row in RESNETS.items():
         spelt_out = tuple(
             tuple(row.kernel(stage, i) for i in range(depth))
             for stage, depth in enumerate(row.depths)
         )
-        if replace(row, kernels=spelt_out, stem=found.stem) == found:
+        if replace(row, name=found.name, kernels=spelt_out, stem=found.stem) == found:
             return name
-    return "imported"
+    return found.name
 
 
-def _require_family(row: Architecture, preset: str, path: Path) -> None:
-    temporal = any(kernel > 1 for stage in row.kernels for kernel in stage)
-    kind = "i3d" if row.stem_kernel > 1 else "slow" if temporal else "c2d"
-    code_base, wanted = preset.removesuffix("only").split("/")
-    # Without its temporal pool, C2D runs on Slow's stem.
-    fitting = {"c2d": ["c2d"], "i3d": ["i3d"], "slow": ["slow", "c2d"]}.get(wanted, ["c2d", "i3d"])
-    if kind not in fitting:
-        family = "slowfast" if code_base == "caffe2" else code_base
-        remedy = next(name for name in PRESETS if name.startswith(f"{family}/{kind}"))
+def _require_kind(found: ResNet, preset: str, path: Path) -> None:
+    """The kernels show whether a network is C2D, I3D or Slow, and each has its own presets."""
+    if found.stem_kernel > 1:
+        kind = "i3d"
+    elif any(kernel > 1 for stage in found.kernels for kernel in stage):
+        kind = "slow"
+    else:
+        kind = "c2d"
+    if kind not in PRESETS[preset].kinds:
+        code_base = preset.partition("/")[0].replace("caffe2", "slowfast")
+        remedy = next(name for name in PRESETS if name.startswith(f"{code_base}/{kind}"))
         raise UserError(f"--preset {preset} does not fit the kernels in {path}. Use {remedy}.")
 
 
-def _block(tensors: Tensors, site: str, preset: Preset, typed: Pairwise | None) -> BlockOptions:
+def _block(tensors: Tensors, site: str, preset: Preset, typed: str | None) -> BlockOptions:
     prefix = f"{site}.non_local."
     parts = {key.removeprefix(prefix).split(".")[0] for key in tensors if key.startswith(prefix)}
     f = preset.block.f if parts & {"theta", "phi"} else "gaussian"
     return replace(
         preset.block,
-        f=typed or ("concatenation" if "w" in parts else f),
+        f=typed or ("concatenation" if "pairwise" in parts else f),
         norm="norm" in parts,
         group_frames=preset.res3_group_frames if site.startswith("res3") else 0,
     )
 
 
 def _classes(outputs: int, path: Path | None) -> tuple[str, ...]:
-    classes = read_names(path or KINETICS_CLASSES)
+    file = read_class_file(path or KINETICS_CLASSES)
+    classes = tuple(file.numbered.values()) if file.numbered else file.lines
+    if file.starts_with_title and len(classes) == outputs + 1:
+        classes = classes[1:]
     if len(classes) != outputs:
         raise UserError(
             f"The checkpoint has {outputs} classes, and {path or 'Kinetics-400'} has "
-            f"{len(classes)}. Give their names, one a line, with --classes FILE."
+            f"{len(classes)}. Give their names, one on each line, with --classes FILE."
         )
     return classes

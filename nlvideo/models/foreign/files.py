@@ -2,6 +2,7 @@
 
 import codecs
 import pickle
+import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -26,13 +27,23 @@ _NUMPY = {
     },
 }
 _PLAIN = {**_NUMPY, "_codecs.encode": codecs.encode, "collections.OrderedDict": OrderedDict}
-# mmengine's training files keep their logs as these; nothing of them is needed.
-_IGNORED = ("mmengine.logging.history_buffer.HistoryBuffer", "builtins.getattr", *_NUMPY)
+# Training files keep their logs and arguments as these; nothing of them is needed.
+_IGNORED = (
+    "mmengine.logging.history_buffer.HistoryBuffer",
+    "mmengine.logging.message_hub.MessageHub",
+    "argparse.Namespace",
+    "pathlib.PosixPath",
+    "builtins.getattr",
+    *_NUMPY,
+)
+_WRAPPERS = "blobs", "model_state", "state_dict", "model_state_dict", "model", "module", "net"
+# What DDP, Lightning and torch.compile put before a tensor's name.
+_PREFIXES = re.compile(r"^((module|model|net|network|_orig_mod)\.)+|(?<=\.)_orig_mod\.")
 
 
 class Checkpoint(NamedTuple):
     tensors: dict[str, torch.Tensor]
-    config: str  # as text, if the file has one
+    config: object  # text or a mapping, if the file has one
 
 
 class _Inert:
@@ -48,7 +59,7 @@ class _Inert:
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if f"{module}.{name}" not in _PLAIN:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
+            raise pickle.UnpicklingError(f"GLOBAL {module}.{name} is refused")
         return _PLAIN[f"{module}.{name}"]
 
 
@@ -58,26 +69,30 @@ def read_checkpoint(path: Path) -> Checkpoint:
         start = file.read(9)
     try:
         content = _load(path, start)
-    except Exception:  # a damaged pickle can raise anything, and none of our logic runs in there
-        raise UserError(
-            f"{path} is damaged, or holds objects other than weights, which are never loaded. "
-            "Download it again, or save only its state dict."
-        ) from None
-    state, config = content, ""
+    except Exception as error:  # a damaged pickle can raise anything, and none of it is our logic
+        if refused := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise UserError(
+                f"{path} holds an object of the type {refused[1]}. Such objects are never loaded, "
+                "since that could run code. Save its state dict alone, and name that file."
+            ) from None
+        raise UserError(f"{path} is damaged, or is no checkpoint. Download it again.") from None
+    state, config = content, None
     if isinstance(content, Mapping):
-        containers = ("blobs", "model_state", "state_dict")
-        state = next((content[key] for key in containers if key in content), content)
         meta = content.get("meta")
-        config = (meta if isinstance(meta, Mapping) else content).get("cfg", "")
+        holder = meta if isinstance(meta, Mapping) else content
+        config = holder.get("cfg") or holder.get("config")
+    for _ in range(3):  # wrappers may be nested
+        if isinstance(state, Mapping):
+            state = next((state[k] for k in _WRAPPERS if isinstance(state.get(k), Mapping)), state)
     tensors = {
-        str(key).removeprefix("module."): torch.as_tensor(value)
+        _PREFIXES.sub("", str(key)): torch.as_tensor(value)
         for key, value in (state.items() if isinstance(state, Mapping) else ())
         if isinstance(value, torch.Tensor)
         or (isinstance(value, np.ndarray) and value.dtype.kind == "f")
     }
     if not tensors:
         raise UserError(f"{path} holds no weights. Name a model's checkpoint.")
-    return Checkpoint(tensors, config if isinstance(config, str) else "")
+    return Checkpoint(tensors, config)
 
 
 def _load(path: Path, start: bytes) -> object:

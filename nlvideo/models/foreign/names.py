@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from nlvideo.errors import UserError, some
+from nlvideo.errors import UserError, first_few
 
 # Every rule that matches is applied, in order.
 Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
@@ -17,7 +17,7 @@ _IGNORED = re.compile(
 _OURS = re.compile(
     r"(head|(stem|res[2-5]\.\d+\.(a|b|c|shortcut))\.(conv|norm)"
     r"|res[2-5]\.\d+\.non_local\.(theta|phi|g|out|norm))\.(weight|bias|running_mean|running_var)"
-    r"|res[2-5]\.\d+\.non_local\.w"
+    r"|res[2-5]\.\d+\.non_local\.pairwise\.w"
 )
 _LAYER = (r"^layer(\d)", lambda m: f"res{int(m[1]) + 1}")
 
@@ -62,7 +62,7 @@ MMACTION2: Rules = (
     (r"non_local_block\.(theta|phi|g)(\.0)?\.conv", r"non_local.\1"),
     (r"non_local_block\.conv_out\.conv", "non_local.out"),
     (r"non_local_block\.conv_out", "non_local"),
-    (r"non_local_block\.concat_project\.conv\.weight", "non_local.w"),
+    (r"non_local_block\.concat_project\.conv\.weight", "non_local.pairwise.w"),
     (r"\.bn\.", ".norm."),
 )
 
@@ -98,7 +98,7 @@ def rename(tensors: dict[str, Tensor], rules: Rules, source: Path) -> dict[str, 
             renamed[name] = tensor.unsqueeze(2) if tensor.ndim == 4 else tensor
     if unused:
         raise UserError(
-            f"{source} has tensors that would go unused: {some(unused, 3)}. "
+            f"{source} has tensors that would go unused: {first_few(unused, 3)}. "
             "Only C2D, I3D and Slow ResNets, and their 2D twins, can be loaded."
         )
     return renamed

@@ -1,4 +1,4 @@
-"""Published Kinetics-400 checkpoints, all ResNet-50, by name."""
+"""Published Kinetics-400 checkpoints, by name."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,16 @@ class Published:
     preset: str
     licence: str = "Apache-2.0"
     f: str | None = None
-    clip: tuple[int | None, int | None] = (None, None)  # frames and stride, if not the preset's
+    frames: int | None = None  # this and the stride, if they are not the preset's
+    stride: int | None = None
+    blocks: int = 0  # checked on import, since some files may not be what their names say
 
 
 def _caffe2(model: str, blocks: bool, clip: str) -> Published:
     start = "IN" if clip in ("32x2", "8x8") else "I3D"
     file = f"{model}_{'nonlocal' if blocks else 'baseline'}_{clip}_{start}_pretrain_400k.pkl"
     url = f"https://dl.fbaipublicfiles.com/video-nonlocal/{file}"
-    return Published(url, f"caffe2/{clip}", "CC-BY-NC 4.0 (no commercial use)")
+    return Published(url, f"caffe2/{clip}", "CC-BY-NC 4.0 (no commercial use)", blocks=5 * blocks)
 
 
 def _mmaction2(
@@ -24,7 +26,10 @@ def _mmaction2(
 ) -> Published:
     name = f"{model}_{config}_kinetics400-rgb"
     url = f"https://download.openmmlab.com/mmaction/v1.0/recognition/{model}/{name}/{name}_{stamp}"
-    return Published(f"{url}.pth", f"mmaction2/{model}", f=f, clip=clip)
+    (frames, stride), blocks = clip, 5 if "-nl-" in config else 0
+    return Published(
+        f"{url}.pth", f"mmaction2/{model}", f=f, frames=frames, stride=stride, blocks=blocks
+    )
 
 
 _SLOWFAST = "https://dl.fbaipublicfiles.com/pyslowfast/model_zoo/kinetics400"
@@ -40,9 +45,8 @@ PUBLISHED = {
         for clip in clips
         for blocks in (False, True)
     },
-    "slowfast-i3d-nl": Published(f"{_SLOWFAST}/I3D_NLN_8x8_R50.pkl", "slowfast/i3d"),
+    "slowfast-i3d-nl": Published(f"{_SLOWFAST}/I3D_NLN_8x8_R50.pkl", "slowfast/i3d", blocks=5),
     "slowfast-i3d": Published(f"{_SLOWFAST}/I3D_8x8_R50.pkl", "slowfast/i3d"),
-    "slowfast-c2d-nopool": Published(f"{_SLOWFAST}/C2D_NOPOOL_8x8_R50.pkl", "slowfast/slow"),
     "slowfast-slow": Published(f"{_SLOWFAST}/SLOWONLY_8x8_R50.pkl", "slowfast/slow"),
     **{
         f"pytorchvideo-{model}": Published(
@@ -50,6 +54,10 @@ PUBLISHED = {
         )
         for model in ("c2d", "i3d", "slow")
     },
+    "pytorchvideo-x3d": Published(f"{_PYTORCHVIDEO}/X3D_S.pyth", "pytorchvideo/x3d"),
+    "pytorchvideo-r2plus1d": Published(
+        f"{_PYTORCHVIDEO}/R2PLUS1D_16x4_R50.pyth", "pytorchvideo/r2plus1d"
+    ),
     "mmaction2-i3d": _mmaction2("i3d", _MM_I3D.format(""), "20220812-e213c223", (32, 2)),
     **{
         f"mmaction2-i3d-nl-{f}": _mmaction2(
@@ -70,3 +78,4 @@ PUBLISHED = {
     "mmaction2-c2d-8x8": _mmaction2("c2d", _MM_C2D.format("8x8"), "20221027-3ca304fa", (8, 8)),
     "mmaction2-c2d-16x4": _mmaction2("c2d", _MM_C2D.format("16x4"), "20221027-5f382a43", (16, 4)),
 }
+WITHDRAWN = {"slowfast-c2d-nopool": "its file is reported to be broken. Use pytorchvideo-c2d."}

@@ -1,2 +1,0 @@
-format: charades
-flip: true

@@ -1,2 +1,0 @@
-format: hmdb51
-flip: true

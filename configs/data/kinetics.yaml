@@ -1,2 +1,0 @@
-format: kinetics
-flip: true

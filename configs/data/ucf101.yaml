@@ -1,2 +1,0 @@
-format: ucf101
-flip: true

@@ -1,0 +1,1 @@
+"""Precision, ranks, launching, and what differs between a CPU and a GPU."""

@@ -1,1 +1,0 @@
-"""Training, testing and prediction, on one process or many."""

@@ -1,0 +1,1 @@
+"""The training run: its loop, and one step of it."""

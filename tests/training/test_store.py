@@ -1,0 +1,100 @@
+"""Frozen layers run once for each clip, and the store of their outputs never changes a result."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from torch.testing import assert_close
+
+from nlvideo import create_model, predict, save_model
+from nlvideo.data import store
+from nlvideo.scoring.frozen import FrozenLayers
+from nlvideo.training import learner
+from tests.helpers import assert_same_run, awaken, train, weights_of, write_scene
+from tests.tiny_models import write_transformer
+
+FROZEN = "init=start.safetensors", "nl.at=res4", "train.freeze=res3", "train.views=2"
+FROZEN += "train.augment=colour", "data.flip=true"
+CLIPS = 12 * 2 + 6 * 3  # two views of each training video; one to validate and two to test the rest
+
+
+@pytest.fixture(autouse=True)
+def start(isolated):
+    save_model(awaken(create_model("c2d_tiny", 3)), "start.safetensors")
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    calls, compute = [], FrozenLayers._compute
+    monkeypatch.setattr(FrozenLayers, "_compute", lambda *a: calls.append(1) or compute(*a))
+    return calls
+
+
+def scores_of(folder):
+    return np.load(Path(folder, "scores.npz"))["probabilities"]
+
+
+def assert_same_result(one, other):
+    assert_same_run(one, other)
+    assert np.array_equal(scores_of(one), scores_of(other))
+
+
+def test_an_empty_a_full_a_damaged_and_a_tiny_store_agree(colours, computed, monkeypatch, cli):
+    train(colours, "empty", *FROZEN)
+    assert len(computed) == CLIPS
+    assert f"holds {CLIPS} clips" in cli("store").out
+    train(colours, "full", *FROZEN, "run.workers=1")
+    train(colours, "another job", *FROZEN, "seed=1", "nl.f=gaussian", "train.epochs=3")
+    assert len(computed) == CLIPS
+    cut, flipped, replaced, other, *_ = store.store_folder().glob("*/*")
+    os.truncate(cut, 100)
+    flipped.write_bytes(flipped.read_bytes()[:500] + b"?!" + flipped.read_bytes()[502:])
+    shutil.copy(other, replaced)
+    train(colours, "damaged", *FROZEN)
+    assert len(computed) == CLIPS + 3
+    assert "holds 0 clips" in cli("store", "--clear").out
+    monkeypatch.setenv("NLVIDEO_STORE_GIB", str(30_000 / 2**30))
+    train(colours, "tiny", *FROZEN)
+    assert 0 < sum(found.bytes for found in store.usage()) <= 30_000
+    for folder in "full", "damaged", "tiny":
+        assert_same_result(folder, "empty")
+
+
+def test_jobs_that_fill_the_store_at_once_agree_with_one_alone(colours):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: train(colours, name, *FROZEN), "ab"))
+    store.clear()
+    train(colours, "alone", *FROZEN)
+    assert_same_result("a", "alone")
+    assert_same_result("b", "alone")
+
+
+def test_changed_weights_or_footage_are_computed_again(colours, computed):
+    shutil.copytree(colours, "data")
+    train("data", "first", *FROZEN)
+    write_scene("data/train/red/train0.mp4", 0)
+    train("data", "other footage", *FROZEN)
+    assert len(computed) == CLIPS + 2
+    save_model(awaken(create_model("c2d_tiny", 3)), "start.safetensors")
+    train("data", "other weights", *FROZEN)
+    assert len(computed) == 2 * CLIPS + 2
+
+
+def test_the_store_gives_what_running_the_whole_network_gives(colours, monkeypatch):
+    train(colours, "stored", *FROZEN, "train.optimizer=sgd")
+    monkeypatch.setattr(learner, "frozen_turns", lambda _: 0)
+    train(colours, "whole", *FROZEN, "train.optimizer=sgd")
+    assert_close(weights_of("stored"), weights_of("whole"), rtol=1e-3, atol=1e-5)
+    assert np.allclose(scores_of("stored"), scores_of("whole"), atol=1e-4)
+
+
+def test_the_transfer_recipe_learns_and_predicts_as_it_tested(colours, cli):
+    write_transformer("xclip")
+    cli("train", "experiment=transfer", "model=hf/xclip", f"data.root={colours}", "run.dir=run")
+    found = np.array([result.probabilities for result in predict("run", colours / "val")])
+    assert np.allclose(found, scores_of("run"), atol=1e-4)
+    assert found.argmax(1).tolist() == [0, 0, 1, 1, 2, 2]
+    assert any("non_local" in key for key in weights_of("run"))
