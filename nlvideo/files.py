@@ -43,6 +43,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def link(original: Path, path: Path) -> bool:
+    """Give a file a second name, if its file system allows. We never change a file in place."""
+    try:
+        with replacing(path) as partial:
+            partial.unlink()
+            partial.hardlink_to(original)
+    except OSError:
+        return False
+    return True
+
+
 def require_ours(path: Path, is_ours: Callable[[Path], bool], remedy: str) -> None:
     """The one rule for output that the user did not name: only our own files are replaced."""
     if os.path.lexists(path) and not (path.is_file() and is_ours(path)):

@@ -10,11 +10,12 @@ train:
   freeze: all
   views: 2
   augment: colour
-  epochs: 30
-  val_epochs: 30
+  epochs: 20
+  val_epochs: 20
   batch_size: 32
   micro_batch: 32
   lr: 0.0001
-  head_lr_scale: 10
-  dropout: 0.3
-test: {clips: 2, crops: 1}
+  head_lr_scale: 15
+  dropout: 0.6
+  bn: precise  # a small data set has too few steps for running averages to settle
+test: {clips: 1, crops: 3}

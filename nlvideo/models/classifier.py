@@ -16,6 +16,8 @@ from nlvideo.nn.insert import CHILD, attach, require_free, site_outputs
 from nlvideo.nn.layers import Norm
 
 Grid = tuple[list[float], list[float]]  # the centre (t, y, x) of the first cell, and the step
+# The trend tells sitting down from standing up. For most classes it is noise, so it counts less.
+_TREND_WEIGHT = 0.2
 
 
 class Classifier(nn.Module):
@@ -36,9 +38,9 @@ class Classifier(nn.Module):
         self.trained_on: str | None = None  # the record of footage that its weights file holds
         self.brighten = Brighten(spec.clip.mean, spec.clip.std)
         self.neck: nn.Module = nn.Identity()  # between the pool and the classifier
-        self.standardise = Norm(2 * width) if spec.readout == "moments" else None
+        self.standardise = Norm(3 * width) if spec.readout == "moments" else None
         self.dropout = nn.Dropout(0.5)
-        self.head = nn.Linear(2 * width if self.standardise else width, len(spec.classes))
+        self.head = nn.Linear(3 * width if self.standardise else width, len(spec.classes))
         self.reset_head()
         self.register_buffer("mean", 255.0 * torch.tensor(spec.clip.mean), persistent=False)
         self.register_buffer("std", 255.0 * torch.tensor(spec.clip.std), persistent=False)
@@ -129,11 +131,11 @@ class Classifier(nn.Module):
         positions = features.permute(0, 2, 3, 4, 1)
         if self.standardise is None:
             return self.head(self.dropout(self.neck(positions.mean((1, 2, 3)))))
-        frames = self.neck(positions.mean((2, 3)))
-        frames = frames.to(torch.promote_types(frames.dtype, torch.float32))
-        deviation = (frames.var(1, correction=0) + 1e-6).sqrt()
-        moments = torch.cat([frames.mean(1), deviation], dim=1)
-        return self.head(self.dropout(self.standardise(moments[..., None, None, None]).flatten(1)))
+        moments = _moments(self.neck(positions.mean((2, 3))))
+        mean, deviation, trend = (
+            self.standardise(moments[..., None, None, None]).flatten(1).chunk(3, 1)
+        )
+        return self.head(self.dropout(torch.cat([mean, deviation, _TREND_WEIGHT * trend], dim=1)))
 
     def probabilities(self, clips: Tensor) -> Tensor:
         """The test head, for views of any size: (B, classes)."""
@@ -181,3 +183,12 @@ class Classifier(nn.Module):
         example = self.head.weight.new_zeros(1, 3, frames, side, side)
         outputs = site_outputs(self, list(set(watched.values())), example)
         return {site: outputs[name].shape[1] for site, name in watched.items()}
+
+
+def _moments(frames: Tensor) -> Tensor:
+    """The mean, the deviation and the trend over time of features (B, T, C), as (B, 3 C)."""
+    frames = frames.to(torch.promote_types(frames.dtype, torch.float32))
+    changes = frames - (mean := frames.mean(1, keepdim=True))
+    times = torch.linspace(-1, 1, frames.shape[1], device=frames.device)[:, None]
+    deviation = (changes.square().mean(1) + 1e-6).sqrt()
+    return torch.cat([mean[:, 0], deviation, (changes * times).mean(1)], dim=1)

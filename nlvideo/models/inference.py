@@ -8,7 +8,7 @@ from torch import nn
 
 from nlvideo.models.classifier import Classifier
 from nlvideo.nn.block import NonLocalBlock
-from nlvideo.nn.layers import BatchNorm, merged
+from nlvideo.nn.layers import BatchNorm, Linear, merged
 
 
 def norms_of(model: nn.Module) -> dict[str, BatchNorm]:
@@ -32,6 +32,9 @@ def for_inference(
                 layer.weight = nn.Parameter(weight, False)
                 layer.bias = nn.Parameter(bias, False)
                 setattr(module, name, nn.Identity())
+    for layer in copy.modules():
+        if type(layer) is nn.Linear:  # another library's layers get our choice of kernel too
+            layer.__class__ = Linear
     if dtype != torch.float32:
         in_blocks = {m for b in copy.modules() if isinstance(b, NonLocalBlock) for m in b.modules()}
         for turn in copy.order:

@@ -11,8 +11,8 @@ from nlvideo.nn.block import BlockOptions
 # How a test view that is larger than the training crop is scored: probabilities or logits
 # averaged over the places of a sliding window, or one pool over the whole view.
 Head = Literal["window", "window_logits", "global"]
-# What the classifier sees: the features' mean, or their mean and their deviation over time,
-# both standardised.
+# What the classifier sees: the features' mean, or their mean, their deviation and their trend over
+# time, each standardised.
 Readout = Literal["mean", "moments"]
 
 

@@ -1,8 +1,9 @@
 """A model's frozen first layers, with the store that lets them run once for each clip."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +12,19 @@ import nlvideo
 from nlvideo.data.store import Store
 from nlvideo.devices.memory import upload
 from nlvideo.devices.precision import autocast
+from nlvideo.devices.tuning import map_on_single_cores
 from nlvideo.digests import digest_of
 from nlvideo.models.classifier import Classifier
 from nlvideo.models.inference import for_inference
 from nlvideo.nn.block import NonLocalBlock
 
 _LIBRARIES = "av", "pillow", "timm", "torch", "torchvision", "transformers"
+
+
+class Wanted(NamedTuple):
+    key: str
+    content: Tensor  # uint8 frames (T, H, W, 3), or the activations that the store had for them
+    prepare: Callable[[Tensor], Tensor] = lambda frames: frames
 
 
 class FrozenLayers:
@@ -28,22 +36,33 @@ class FrozenLayers:
         self._network: Classifier | None = None
         self.store = Store(self._digest())
 
-    def activations(
-        self, key: str, content: Tensor, prepare: Callable[[Tensor], Tensor] = lambda frames: frames
-    ) -> Tensor:
-        """(1, C, T, H, W), from what the store had or else from uint8 frames, after `prepare`."""
-        stored = content if content.is_floating_point() else self.store.get(key)
-        if stored is None:
-            stored = self._compute(prepare(upload([content], self._device)[0]))
-            self.store.put(key, stored)
-        else:
-            (stored,) = upload([stored], self._device)
-        return stored.permute(0, 4, 1, 2, 3)
+    def activations(self, clips: Sequence[Wanted]) -> list[Tensor]:
+        """For each clip (1, C, T, H, W): what the store has, or else what the layers give."""
+        stored = [
+            c.content if c.content.is_floating_point() else self.store.get(c.key) for c in clips
+        ]
+        missing = {
+            clip.key: clip for clip, found in zip(clips, stored, strict=True) if found is None
+        }
+        fresh = dict(zip(missing, self._compute_all(list(missing.values())), strict=True))
+        for key, activations in fresh.items():
+            self.store.put(key, activations)
+        found = [fresh[c.key] if x is None else x for c, x in zip(clips, stored, strict=True)]
+        return [x.permute(0, 4, 1, 2, 3) for x in upload(found, self._device)]
+
+    def _compute_all(self, clips: list[Wanted]) -> list[Tensor]:
+        """One clip at a time, so that its bits do not depend on what else was missing."""
+        if not clips:
+            return []
+        self._network = self._network or for_inference(self._model, self._device, self._dtype)
+        if self._device.type == "cpu":
+            return map_on_single_cores(self._compute, clips)
+        return list(map(self._compute, clips))
 
     @torch.no_grad()
-    def _compute(self, frames: Tensor) -> Tensor:
-        """One clip at a time, so that its bits do not depend on what else was missing."""
-        self._network = self._network or for_inference(self._model, self._device, self._dtype)
+    def _compute(self, clip: Wanted) -> Tensor:
+        assert self._network
+        frames = clip.prepare(upload([clip.content], self._device)[0])
         with autocast(self._device, self._dtype):
             x = self._network.features(self._network.normalise(frames[None]), 0, self.turns)
         return x.permute(0, 2, 3, 4, 1).contiguous()
@@ -60,7 +79,7 @@ class FrozenLayers:
         if self._device.type == "cuda":
             hardware: object = torch.cuda.get_device_name(self._device)
         else:
-            hardware = sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
+            hardware = sorted(torch.cpu.get_capabilities().items())
         return digest_of(
             weights.hexdigest(),
             (model.spec.backbone, turns, model.spec.clip.mean, model.spec.clip.std),

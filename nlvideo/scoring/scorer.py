@@ -22,14 +22,16 @@ from nlvideo.devices.world import World
 from nlvideo.errors import VideoError
 from nlvideo.models.classifier import Classifier
 from nlvideo.models.inference import for_inference
-from nlvideo.scoring.frozen import FrozenLayers
+from nlvideo.scoring.frozen import FrozenLayers, Wanted
+from nlvideo.video.picture import Window
 from nlvideo.video.timeline import Source
 
 Floats = NDArray[np.float32]
 # The activations of the per-frame layers, by crop and frame number.
-SharedFrames = dict[tuple[int, int], Tensor]
+SharedFrames = dict[tuple[Window, int], Tensor]
 # Pixels in a forward pass, or one view if that is more. A CPU is fastest within its caches.
 _PASS_PIXELS = {"cuda": 12_000_000, "cpu": 800_000}
+_STORED_AT_ONCE = 24  # views
 _WORTH_SHARING = 0.9  # distinct frames, as a share of all the frames in a video's clips
 
 
@@ -54,7 +56,7 @@ class _View(NamedTuple):
     turn: int  # of the model's `order`, at which it enters
     video: int
     weight: float  # its share of the video's score
-    pixels: int
+    size: int  # in pixels, or for stored activations in numbers
 
 
 class Scorer:
@@ -77,6 +79,10 @@ class Scorer:
     @property
     def videos_per_pass(self) -> int:
         """It ignores the number of ranks, so that the scores do too."""
+        if self._frozen:  # enough views to keep the cores busy while the store fills
+            return max(
+                _STORED_AT_ONCE // (self.views.most_clips * (3 if self.views.crops == 3 else 1)), 1
+            )
         pixels = self.views.most_clips * self.model.spec.clip.pixels
         return min(max(self._pass_pixels // pixels, 1), 16) if self.views.crops == 1 else 1
 
@@ -106,8 +112,8 @@ class Scorer:
         if not videos:
             return []
         rows, owners, weights = [], [], []
-        views = (v for n, video in enumerate(videos) for v in self._views(n, video, shared))
         with tuned(self.world.device, steady_shapes=False):
+            views = self._stored_views(videos) if self._frozen else self._views(videos, shared)
             for batch in self._passes(views):
                 rows.append(self._run(torch.cat([view.x for view in batch]), batch[0].turn))
                 owners += [view.video for view in batch]
@@ -122,17 +128,15 @@ class Scorer:
 
     def _decode(self, open_video: Callable[[Video], Source], video: Video) -> Decoded | str:
         try:
-            source = open_video(video)
-            plan = plan_views(
-                source.timeline, part_of(source, video), self.model.spec.clip, self.views
-            )
+            source, clip = open_video(video), self.model.spec.clip
+            plan = plan_views(source.timeline, part_of(source, video), clip, self.views)
             keys: list[str] = []
             if self._frozen:
-                store, crops = self._frozen.store, self._crops(plan)
-                clips = plan.numbers[plan.clips].tolist()
-                keys = [
-                    store.key(source, clip, plan.window, crop) for clip in clips for crop in crops
-                ]
+                store = self._frozen.store
+                for rows, crop, _ in self._each_view(plan):
+                    keys.append(
+                        store.key(source, plan.numbers[rows].tolist(), plan.window.part(*crop))
+                    )
                 stored = [found for found in map(store.get, keys) if found is not None]
                 if len(stored) == len(keys):
                     return Decoded(plan, torch.empty(0), source.timeline.flaw, keys, stored)
@@ -140,29 +144,41 @@ class Scorer:
         except VideoError as error:
             return error.cause
 
-    def _views(self, number: int, video: Decoded, shared: SharedFrames | None) -> Iterator[_View]:
-        plan, crops = video.plan, self._crops(video.plan)
-        (frames,) = upload([video.frames], self.world.device)
-        if shared is None and len(plan.numbers) < _WORTH_SHARING * plan.clips.size:
-            shared = {}
-        pixels = plan.clips.shape[1] * plan.window.height * plan.window.width // len(crops)
-        for place, (clip, crop) in enumerate(np.ndindex(len(plan.clips), len(crops))):
-            rows = plan.clips[clip].tolist()
-            pictures = [] if video.stored else [frames[row][crops[crop]] for row in rows]
-            if self._frozen:
-                content = video.stored[place] if video.stored else torch.stack(pictures)
-                x = self._frozen.activations(video.keys[place], content)
-                turn = self._frozen.turns
-            elif shared is not None and self._per_frame_turns:
-                names = [(crop, frame) for frame in plan.numbers[rows].tolist()]
-                x = self._from_shared(shared, names, pictures)
-                turn = self._per_frame_turns
-            else:
-                x, turn = self.model.normalise(torch.stack(pictures)[None]), 0
-            yield _View(x, turn, number, float(plan.weights[clip]) / len(crops), pixels)
+    def _each_view(self, plan: ViewPlan) -> Iterator[tuple[list[int], tuple[slice, slice], float]]:
+        """Each view's rows of the decoded frames, its crop, and its share of the score."""
+        crops = crop_slices(plan.window.height, plan.window.width, self.views)
+        for rows, weight in zip(plan.clips.tolist(), plan.weights.tolist(), strict=True):
+            yield from ((rows, crop, weight / len(crops)) for crop in crops)
+
+    def _views(self, videos: Sequence[Decoded], carried: SharedFrames | None) -> Iterator[_View]:
+        for number, video in enumerate(videos):
+            plan, shared = video.plan, carried
+            (frames,) = upload([video.frames], self.world.device)
+            if shared is None and len(plan.numbers) < _WORTH_SHARING * plan.clips.size:
+                shared = {}
+            for rows, crop, weight in self._each_view(plan):
+                pictures, window = [frames[row][crop] for row in rows], plan.window.part(*crop)
+                if shared is not None and self._per_frame_turns:
+                    names = [(window, frame) for frame in plan.numbers[rows].tolist()]
+                    x, turn = self._from_shared(shared, names, pictures), self._per_frame_turns
+                else:
+                    x, turn = self.model.normalise(torch.stack(pictures)[None]), 0
+                yield _View(x, turn, number, weight, len(rows) * window.height * window.width)
+
+    def _stored_views(self, videos: Sequence[Decoded]) -> Iterator[_View]:
+        """The views as they leave the frozen layers."""
+        assert self._frozen
+        wanted, shares = [], []
+        for number, video in enumerate(videos):
+            for place, (rows, crop, weight) in enumerate(self._each_view(video.plan)):
+                content = video.stored[place] if video.stored else video.frames[:, *crop][rows]
+                wanted.append(Wanted(video.keys[place], content))
+                shares.append((number, weight))
+        for x, (number, weight) in zip(self._frozen.activations(wanted), shares, strict=True):
+            yield _View(x, self._frozen.turns, number, weight, x.numel())
 
     def _from_shared(
-        self, shared: SharedFrames, names: list[tuple[int, int]], pictures: list[Tensor]
+        self, shared: SharedFrames, names: list[tuple[Window, int]], pictures: list[Tensor]
     ) -> Tensor:
         """Run the per-frame layers only on the frames that no earlier clip had."""
         for name in [name for name in shared if name[1] < names[0][1]]:  # clips come in order
@@ -180,8 +196,8 @@ class Scorer:
         return torch.stack([shared[name] for name in names])[None].permute(0, 4, 1, 2, 3)
 
     def _passes(self, views: Iterator[_View]) -> Iterator[list[_View]]:
-        for (*_, pixels), alike in groupby(views, lambda v: (v.x.shape, v.turn, v.pixels)):
-            while batch := list(islice(alike, max(self._pass_pixels // pixels, 1))):
+        for (*_, size), alike in groupby(views, lambda v: (v.x.shape, v.turn, v.size)):
+            while batch := list(islice(alike, max(self._pass_pixels // size, 1))):
                 yield batch
 
     def _run(self, x: Tensor, turn: int) -> Tensor:
@@ -190,6 +206,3 @@ class Scorer:
             maps = self.model.features(x, turn)
         maps = maps.float()
         return torch.cat([self.model.score(maps), maps.mean((2, 3, 4))], dim=1)
-
-    def _crops(self, plan: ViewPlan) -> list[tuple[slice, slice]]:
-        return crop_slices(plan.window.height, plan.window.width, self.views)

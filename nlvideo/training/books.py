@@ -9,8 +9,9 @@ from nlvideo.data.records import Dataset
 from nlvideo.devices.world import World
 from nlvideo.errors import Stopped, UserError, counted, first_few
 from nlvideo.events import tell
+from nlvideo.files import link
 from nlvideo.models.classifier import Classifier
-from nlvideo.models.weights import save_model
+from nlvideo.models.weights import read_tensors, save_model
 from nlvideo.plain import to_plain
 from nlvideo.runs import folder
 from nlvideo.runs.ledger import Settled
@@ -30,11 +31,19 @@ class Books:
         self._run: TrainingRun  # on rank 0
         self._log: RunLog | None = None
         self._settled: Settled | None = None
+        self._best_step: int | None = None  # when this process last wrote the best weights
         self.dataset, self.record, self.results = world.on_main(lambda: self._open(plan))
 
     def saved_state(self) -> dict[str, Any] | None:
-        path = self.path / folder.RESUME
-        return self._world.on_main(lambda: read_state(path) if path.exists() else None)
+        def read() -> dict[str, Any] | None:
+            if not (self.path / folder.RESUME).exists():
+                return None
+            state = read_state(self.path / folder.RESUME)
+            if state.get("rest_is_in_final"):
+                state["model"] = read_tensors(self.path / folder.FINAL) | state["model"]
+            return state
+
+        return self._world.on_main(read)
 
     def begin(self, precision: str, state: dict[str, Any] | None) -> None:
         def begin() -> None:
@@ -69,9 +78,24 @@ class Books:
 
         self._world.on_main(save)
 
-    def save_weights(self, name: str, model: Classifier, stop: StopRequest) -> None:
+    def save_best(self, model: Classifier, step: int, stop: StopRequest) -> None:
         model.trained_on = self.settled(stop).trained_on
-        self._world.on_main(lambda: save_model(model, self.path / name))
+        self._world.on_main(lambda: save_model(model, self.path / folder.BEST))
+        self._best_step = step
+
+    def save_end(self, state: dict[str, Any], model: Classifier, stop: StopRequest) -> None:
+        """The final weights, and then the state. Large frozen weights are kept only once."""
+        model.trained_on = self.settled(stop).trained_on
+        is_best = self._best_step == state["position"]["step"]
+
+        def save_final() -> None:
+            if not (is_best and link(self.path / folder.BEST, self.path / folder.FINAL)):
+                save_model(model, self.path / folder.FINAL)
+
+        self._world.on_main(save_final)
+        frozen = {name for name, p in model.named_parameters() if not p.requires_grad}
+        changing = {name: tensor for name, tensor in state["model"].items() if name not in frozen}
+        self.save_state(state | {"model": changing, "rest_is_in_final": bool(frozen)})
 
     def _open(self, plan: TrainPlan) -> tuple[Dataset, Record, dict[str, Any] | None]:
         config = plan.config

@@ -11,7 +11,7 @@ from nlvideo.data.training_clips import Batch
 from nlvideo.devices.memory import upload
 from nlvideo.devices.tuning import seeded
 from nlvideo.models.classifier import Classifier
-from nlvideo.scoring.frozen import FrozenLayers
+from nlvideo.scoring.frozen import FrozenLayers, Wanted
 from nlvideo.training.config import Training
 
 _COLOUR_RANGE, _GAMMA_RANGE = 0.3, 0.4  # factors of 1 ± 0.3, and gammas of exp(± 0.4)
@@ -28,11 +28,8 @@ class Inputs:
         """(B, C, T, H, W): normalised clips, or the activations of the frozen layers."""
         kind, samples = self._config.augment, batch.samples
         if self._frozen:
-            activations = (
-                self._frozen.activations(s.key, s.content, partial(augmented, kind, s.seed))
-                for s in samples
-            )
-            return torch.cat(list(activations))
+            wanted = [Wanted(s.key, s.content, partial(augmented, kind, s.seed)) for s in samples]
+            return torch.cat(self._frozen.activations(wanted))
         frames = upload([sample.content for sample in samples], self._device)
         frames = [augmented(kind, s.seed, clip) for s, clip in zip(samples, frames, strict=True)]
         return self._model.normalise(torch.stack(frames))

@@ -66,7 +66,6 @@ def train(plan: TrainPlan, world: World) -> dict[str, Any]:
         books.begin(learner.precision, state)
         del state
         loop.run()
-        books.save_weights(FINAL, learner.scored_model, stop)
         return _closing_test(config, books, learner, loop, cost, stop)
 
 

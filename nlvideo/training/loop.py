@@ -16,7 +16,6 @@ from nlvideo.devices.precision import autocast
 from nlvideo.devices.tuning import seeded
 from nlvideo.errors import Stopped, UserError, WorkerDied
 from nlvideo.events import Progress, emit, warn
-from nlvideo.runs.folder import BEST
 from nlvideo.scoring.trouble import Trouble, is_too_many
 from nlvideo.signals import StopRequest
 from nlvideo.training import multigrid
@@ -87,7 +86,7 @@ class Loop:
                 self._save()
             raise
         self._require_progress(finished=True)
-        self._save()
+        self._books.save_end(self.state_dict(), learner.scored_model, self._stop)
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self._parts().items()}
@@ -196,7 +195,7 @@ class Loop:
         if figures:
             self._log({f"val_{name}": value for name, value in figures.items()})
         if is_best:
-            self._books.save_weights(BEST, self._learner.scored_model, self._stop)
+            self._books.save_best(self._learner.scored_model, self.step, self._stop)
 
     def _save(self) -> None:
         if self.step:

@@ -41,6 +41,10 @@ class Window(NamedTuple):
     def whole(cls, size: tuple[int, int]) -> "Window":
         return cls(size, 0, 0, *size)
 
+    def part(self, rows: slice, columns: slice) -> "Window":
+        down, across = range(self.height)[rows], range(self.width)[columns]
+        return Window(self.size, self.top + down[0], self.left + across[0], len(down), len(across))
+
 
 class Painter:
     """Renders one window of a video's frames, reusing its scalers."""

@@ -2,17 +2,21 @@
 
 import os
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from torch.testing import assert_close
 
-from nlvideo import create_model, predict, save_model
+import nlvideo
+from nlvideo import Progress, create_model, predict, read_frames, save_model
 from nlvideo.data import store
 from nlvideo.scoring.frozen import FrozenLayers
 from nlvideo.training import learner
+from nlvideo.video.encode import write_pictures
 from tests.helpers import assert_same_run, awaken, train, weights_of, write_scene
 from tests.tiny_models import write_transformer
 
@@ -89,6 +93,33 @@ def test_the_store_gives_what_running_the_whole_network_gives(colours, monkeypat
     train(colours, "whole", *FROZEN, "train.optimizer=sgd")
     assert_close(weights_of("stored"), weights_of("whole"), rtol=1e-3, atol=1e-5)
     assert np.allclose(scores_of("stored"), scores_of("whole"), atol=1e-4)
+
+
+def test_a_run_stopped_in_its_closing_test_keeps_frozen_weights_once_and_resumes(colours):
+    def stop_the_test(event):
+        if isinstance(event, Progress) and event.task == "test":
+            signal.raise_signal(signal.SIGTERM)
+
+    keys = *FROZEN, "train.ema=0.9", "train.epochs=1"
+    train(colours, "unbroken", *keys)
+    assert Path("unbroken/best.safetensors").samefile("unbroken/model.safetensors")
+    with pytest.raises(KeyboardInterrupt):
+        train(colours, "run", *keys, on_event=stop_the_test)
+    assert "stem.conv.weight" not in torch.load("run/resume.pt")["model"]
+    train(colours, "run", *keys)
+    assert_same_result("run", "unbroken")
+
+
+def test_the_transfer_recipe_tells_a_video_from_its_reverse(colours):
+    """X-CLIP itself does not know the order of its frames."""
+    write_transformer("xclip")
+    for split, number in [("val", 0), ("val", 1), *(("train", number) for number in range(4))]:
+        ends = [colours / split / name / f"{split}{number}.mp4" for name in ("red", "blue")]
+        frames = np.concatenate([read_frames(path, range(8)) for path in ends])
+        for name, step in ("forwards", 1), ("backwards", -1):
+            write_pictures(Path(f"data/{split}/{name}/{number}.mp4"), frames[::step], 30)
+    keys = {"experiment": "transfer", "model": "hf/xclip", "data.root": "data", "train.epochs": 150}
+    assert nlvideo.train(keys | {"train.val_epochs": 150}).results["top1"] == 100
 
 
 def test_the_transfer_recipe_learns_and_predicts_as_it_tested(colours, cli):
