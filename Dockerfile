@@ -3,12 +3,15 @@ ARG BASE_IMAGE=python:3.12-slim
 FROM ${BASE_IMAGE}
 
 # torch.compile needs a C++ compiler and Python's headers, which python:* images already have.
+# Without the ibverbs libraries, NCCL would use TCP in place of InfiniBand.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends g++ \
+    && apt-get install -y --no-install-recommends g++ libibverbs1 ibverbs-providers \
         $([ -x /usr/local/bin/python3 ] || echo python3-dev python3-venv) \
     && rm -rf /var/lib/apt/lists/*
 
 ENV PATH=/opt/nlvideo/bin:$PATH
+# Some clusters, GKE among them, mount the GPU's driver here.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 COPY scripts/cluster/pins.txt /opt/pins.txt
 RUN python3 -m venv /opt/nlvideo && pip install --no-cache-dir --requirement /opt/pins.txt
 COPY . /tmp/source

@@ -32,18 +32,28 @@ def non_local_means(picture: Tensor, h: float, patch: int = 3) -> Tensor:
     return means[0, :, patch**2 // 2 : -1 : patch**2].T.reshape(picture.shape)
 
 
+def pattern() -> Image.Image:
+    """A brick wall with a striped disc before it."""
+    y, x = np.mgrid[:192, :192]
+    mortar = (y % 16 < 2) | ((x + y // 16 * 16) % 32 < 2)
+    wall = np.where(mortar[..., None], (215, 210, 195), (165, 75, 55))
+    stripes = np.where(((x + y) // 6 % 2)[..., None], (35, 70, 150), (235, 200, 70))
+    in_disc = np.hypot(y - 100, x - 110) < 52
+    return Image.fromarray(np.where(in_disc[..., None], stripes, wall).astype(np.uint8))
+
+
 def psnr(picture: Tensor, clean: Tensor) -> float:
     return float(-10 * (picture - clean).square().mean().log10())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("picture", type=Path)
+    parser.add_argument("picture", type=Path, nargs="?", help="by default, a drawn pattern")
     parser.add_argument("-o", "--output", type=Path, default=Path("denoised.png"))
     parser.add_argument("--noise", type=float, default=0.1, help="its deviation; white is 1")
     arguments = parser.parse_args()
     try:
-        image = Image.open(arguments.picture).convert("RGB")
+        image = Image.open(arguments.picture).convert("RGB") if arguments.picture else pattern()
     except OSError as error:
         parser.error(f"cannot read {arguments.picture} ({error}); name a PNG or JPEG file")
     if not arguments.noise > 0:

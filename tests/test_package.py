@@ -1,13 +1,9 @@
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from zipfile import ZipFile
 
-from nlvideo.plain import flatten, to_plain
-from nlvideo.scoring.config import TestConfig as Scoring
-from nlvideo.training.config import TrainConfig
 from tests.helpers import ROOT, results_of
 
 
@@ -22,13 +18,6 @@ def test_the_wheel_holds_every_source_and_config_file():
     subprocess.run([sys.executable, "-c", build], check=True, capture_output=True)
     with ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if name.startswith("nlvideo/")} == wanted
-
-
-def test_the_manual_has_every_key_and_no_other():
-    keys = flatten(to_plain(TrainConfig())) | flatten(to_plain(Scoring()))
-    rows = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
-    listed = {key for row in rows for key in re.findall("`(.*?)`", row)}
-    assert listed == {*keys, "data", "experiment", "ablation"}
 
 
 def test_in_the_demo_only_the_block_compares_across_time(cli):

@@ -17,6 +17,7 @@ Triple = tuple[int, int, int]
 # The types of device on which each shortcut pays. `scripts/gpu_check.py` races the alternatives.
 LOWERED_ON = {"cpu"}
 COLUMNS_ON = {"cpu", "cuda"}
+FOLDED_ON = {"cpu"}  # a block's folded forms trade arithmetic for more kernels
 
 
 def per_frame(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -41,8 +42,8 @@ def merged(layer: nn.Conv3d | nn.Linear, norm: BatchNorm) -> tuple[Tensor, Tenso
     return layer.weight * by_output, norm.bias - mean * gain
 
 
-def _applies(devices: set[str], x: Tensor) -> bool:
-    # ONNX has no channels-last memory, so there the views would be copies.
+def applies(devices: set[str], x: Tensor) -> bool:
+    # An export takes no shortcut: ONNX has no channels-last memory, and one form serves all sizes.
     return x.device.type in devices and not torch.compiler.is_exporting()
 
 
@@ -65,10 +66,10 @@ class Conv(nn.Conv3d):
         """`norm`, if given, is applied as in evaluation, with no pass over the activations."""
         weight, bias = (self.weight, self.bias) if norm is None else merged(self, norm)
         t, h, w = self.kernel_size
-        if self.in_channels <= 4 and w > 1 and _applies(COLUMNS_ON, x):
+        if self.in_channels <= 4 and w > 1 and applies(COLUMNS_ON, x):
             return self._on_columns(x, weight, bias)
         # As a 2D convolution over (T, H * W), t x 1 x 1 would take twice as long to train.
-        if t > 1 or self.stride[0] > 1 or not _applies(LOWERED_ON, x):
+        if t > 1 or self.stride[0] > 1 or not applies(LOWERED_ON, x):
             return F.conv3d(x, weight, bias, self.stride, self.padding)
         stride = self.stride[1:]
         if h == 1 and stride != (1, 1) and self.in_channels < 16:
@@ -103,7 +104,7 @@ class MaxPool(nn.Module):
         sizes = zip(self.kernel, x.shape[2:], self.padding, strict=True)
         t, h, w = (kernel if size + 2 * pad >= kernel else int(size) for kernel, size, pad in sizes)
         stride, padding = self.stride, self.padding
-        if not _applies(LOWERED_ON, x) and (t, h, w, *stride) != (1,) * 6:
+        if not applies(LOWERED_ON, x) and (t, h, w, *stride) != (1,) * 6:
             return F.max_pool3d(x, (t, h, w), stride, padding)
         if (t, stride[0]) != (1, 1):
             x = per_pixel(lambda v: F.max_pool2d(v, (t, 1), (stride[0], 1), (padding[0], 0)), x)
@@ -113,7 +114,10 @@ class MaxPool(nn.Module):
 
 
 class Norm(nn.BatchNorm3d):
-    """Batch norm that can start at zero, and that accepts a batch of one value per channel."""
+    """Batch norm that can start at zero, and that accepts a batch of one value per channel.
+
+    With a fixed momentum it does not count its batches, which would take a kernel of its own.
+    """
 
     def __init__(self, channels: int, *, zero: bool = False) -> None:
         self.zero = zero
@@ -125,7 +129,8 @@ class Norm(nn.BatchNorm3d):
             nn.init.zeros_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and x.numel() == self.num_features:
-            statistics = self.running_mean, self.running_var
-            return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
-        return super().forward(x)
+        if self.momentum is None or not self.track_running_stats:
+            return super().forward(x)
+        learns = self.training and x.numel() > self.num_features
+        statistics = self.running_mean, self.running_var
+        return F.batch_norm(x, *statistics, self.weight, self.bias, learns, self.momentum, self.eps)

@@ -18,6 +18,7 @@ from nlvideo.devices.world import World
 from nlvideo.errors import UserError
 from nlvideo.models.classifier import Classifier
 from nlvideo.models.inference import norms_of
+from nlvideo.nn.layers import Norm
 from nlvideo.scoring.frozen import FrozenLayers, frozen_turns
 from nlvideo.training.average import WeightAverage
 from nlvideo.training.compiling import Network
@@ -119,6 +120,7 @@ class Learner:
             self.scaler.scale(loss * (self.world.size / self.config.batch_size)).backward()
         # This undoes an overflow, and the second update that recomputed activations make.
         self._statistics.write(torch.where(after.isfinite().all(), after, before))
+        self._statistics.count_batch()
         return torch.stack([loss.detach(), labels.gather(1, logits.argmax(1, keepdim=True)).sum()])
 
     def _loss(self, network: nn.Module, clips: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -167,6 +169,12 @@ class _RunningStatistics:
         self._buffers = [b for norm in norms for b in norm.buffers() if b.is_floating_point()]
         self._buffers = self._buffers or [model.mean.new_zeros(1)]
         self._sizes = [len(buffer) for buffer in self._buffers]
+        self._counters = [n.get_buffer("num_batches_tracked") for n in norms if type(n) is Norm]
+
+    def count_batch(self) -> None:
+        """Our norms leave this to us, since one kernel can serve them all."""
+        if self._counters:
+            torch._foreach_add_(self._counters, 1)
 
     def read(self) -> Tensor:
         return torch.cat(self._buffers)

@@ -1,6 +1,7 @@
 """Replace the norms' running averages by the statistics of many batches under fixed weights."""
 
 from copy import deepcopy
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +17,10 @@ class PreciseStatistics:
     def __init__(self, model: Classifier) -> None:
         self._model = model
         self._copy = deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
-        self._names = {norm: name for name, norm in norms_of(self._copy).items() if norm.training}
         self._sums: dict[str, Tensor] = {}  # (3, C): the count, the sum and the sum of squares
-        for norm in self._names:
-            norm.register_forward_pre_hook(self._record)
+        for name, norm in norms_of(self._copy).items():
+            if norm.training:
+                norm.register_forward_pre_hook(partial(_record, self._sums, name))
 
     @torch.no_grad()
     def observe(self, clips: Tensor, turn: int = 0) -> None:
@@ -33,10 +34,11 @@ class PreciseStatistics:
             norm.get_buffer("running_mean").copy_(mean)
             norm.get_buffer("running_var").copy_((squares / count - mean**2).clamp(min=0))
 
-    def _record(self, norm: nn.Module, inputs: tuple[Tensor]) -> None:
-        (x,), name = inputs, self._names[norm]  # type: ignore[index]
-        all_but_channels = [0, *range(2, x.ndim)]
-        variance, mean = torch.var_mean(x.float(), all_but_channels, correction=0)
-        variance, mean = variance.double(), mean.double()
-        moments = torch.stack([torch.ones_like(mean), mean, variance + mean**2])
-        self._sums[name] = self._sums.get(name, 0) + moments * (x.numel() // len(mean))
+
+def _record(sums: dict[str, Tensor], name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    (x,) = inputs
+    all_but_channels = [0, *range(2, x.ndim)]
+    variance, mean = torch.var_mean(x.float(), all_but_channels, correction=0)
+    variance, mean = variance.double(), mean.double()
+    moments = torch.stack([torch.ones_like(mean), mean, variance + mean**2])
+    sums[name] = sums.get(name, 0) + moments * (x.numel() // len(mean))

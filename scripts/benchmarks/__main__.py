@@ -10,8 +10,9 @@ from nlvideo.devices.precision import DTYPES, has_native_bf16
 from nlvideo.devices.tuning import tuned
 from nlvideo.devices.world import alone
 from nlvideo.scoring.predict import find_inputs
-from scripts.benchmarks import blocks, choices, feeding, loading, networks, pipelines
-from scripts.benchmarks.timing import Setting
+from scripts.benchmarks import blocks, choices, feeding, loading, networks, pipelines, transfer
+from scripts.benchmarks.operators import count_operators
+from scripts.benchmarks.timing import Setting, show
 
 _USUAL = ("loading", "feeding", "blocks", "networks", "pipelines")
 
@@ -41,6 +42,12 @@ def main() -> None:
                 networks.compare(name, setting, compiled=arguments.compile)
         if "choices" in parts:
             choices.compare_layers(setting)
+        if "operators" in parts:
+            show(
+                "i3d_r50 training step, with a GPU's layers", count_operators(setting), "operators"
+            )
+        if "transfer" in parts:
+            transfer.compare(arguments.videos[0], Path(scratch), setting)
         if "pipelines" in parts:
             steps, videos = (100, 64) if gpu else (4, 1)
             pipelines.compare(_some(arguments.videos[0]), Path(scratch), setting, steps, videos)
@@ -50,14 +57,16 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m scripts.benchmarks", description=__doc__)
     add = parser.add_argument
     add("videos", nargs="*", type=Path, help="folders; the first should hold 256p copies")
-    add("--only", nargs="+", choices=(*_USUAL, "choices"), default=_USUAL)
+    add("--only", nargs="+", choices=(*_USUAL, "choices", "operators", "transfer"), default=_USUAL)
     add("--models", nargs="+", choices=("i3d_r50", "c2d_r50"), default=("i3d_r50", "c2d_r50"))
     add("--precision", choices=DTYPES, help="by default bf16 where it is native, and else fp32")
     add("--untuned", action="store_true", help="leave the process as a user's own program has it")
     add("--compile", action="store_true", help="also time compiled against compiled")
     add("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    if not arguments.videos and {"loading", "feeding", "pipelines"} & set(arguments.only):
+    if not arguments.videos and {"loading", "feeding", "pipelines", "transfer"} & set(
+        arguments.only
+    ):
         parser.error("name a folder of videos, or add --only blocks networks")
     return arguments
 

@@ -25,7 +25,7 @@ def compare_layers(setting: Setting) -> None:
     """`nlvideo.nn.layers` lists the devices on which each shortcut is taken."""
     step, kind = networks.ours(_MODEL, _WORK, setting), setting.device.type
     contenders = {OURS: step, _PEER: networks.theirs(_MODEL, _WORK, setting, "channels-last")}
-    for name in "LOWERED_ON", "COLUMNS_ON":
+    for name in "LOWERED_ON", "COLUMNS_ON", "FOLDED_ON":
         other_way = getattr(layers, name) ^ {kind}
         title = f"{OURS}, {kind} {'in' if kind in other_way else 'not in'} {name}"
         contenders[title] = patch.object(layers, name, other_way)(step)

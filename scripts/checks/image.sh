@@ -25,6 +25,7 @@ install -d -o 1000 "$scratch/mounted"
 container=$(build from --pull-never localhost/nlvideo)
 inside() { build run --volume "$scratch/mounted:/workspace" "$container" -- "$@"; }
 [[ $(inside id -u) == 1000 ]]
+inside python -c "import ctypes, timm, transformers; ctypes.CDLL('libibverbs.so.1')"
 inside nlvideo demo
 [[ -f $scratch/mounted/runs/demo/attention.png ]]
 inside python -c "import torch; assert torch.version.cuda; torch.compile(torch.sin)(torch.ones(9))"

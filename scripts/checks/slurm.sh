@@ -13,7 +13,7 @@ recipe=$(cd "$(dirname "$0")/.." && pwd)/cluster/train.sbatch
 scratch=$(mktemp -d)
 chmod 755 "$scratch"
 cd "$scratch"
-export SLURM_CONF=$scratch/slurm.conf GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1
+export SLURM_CONF=$scratch/slurm.conf OMP_NUM_THREADS=1
 finish() {
     scancel --signal=KILL --full --me || true
     # shellcheck disable=SC2046
@@ -35,7 +35,7 @@ SlurmdSpoolDir=$scratch/spool
 SlurmctldPidFile=$scratch/controller.pid
 SlurmdPidFile=$scratch/node.pid
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 PreemptType=preempt/partition_prio
@@ -72,12 +72,18 @@ require_resumed() {
 }
 weights() { python -c "import sys, nlvideo; print(*(p.tolist() for p in nlvideo.load_model(sys.argv[1]).parameters()))" "$1"; }
 
-python -c "from nlvideo.data.synthetic import Path, write_demo_videos; list(write_demo_videos(Path('data')))"
+python -c "from nlvideo.data.synthetic import Path, write_demo_videos; write_demo_videos(Path('data'))"
 keys=(experiment=demo data.root=data train.steps=240 test.clips=1)
 nlvideo train "${keys[@]}" run.devices=2 run.dir=unbroken
 
+# Each task is bound to its own cores, and must not divide those among the ranks again.
+own_cores="import os; from nlvideo.devices.world import launched_world
+assert len(os.sched_getaffinity(0)) == launched_world().cores == 1"
+srun --ntasks=2 --cpus-per-task=1 python -c "$own_cores"
+
+grep --invert-match '^#SBATCH --gpus' "$recipe" >without-gpus.sbatch
 sbatch --nodes=1 --ntasks-per-node=2 --cpus-per-task=1 --output=batch.log \
-    "$recipe" "${keys[@]}" run.dir=batch
+    without-gpus.sbatch "${keys[@]}" run.dir=batch
 reached batch 20 && warn_of_time_limit
 reached batch 120 && pre_empt
 require_resumed batch batch.log

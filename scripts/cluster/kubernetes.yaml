@@ -28,9 +28,10 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch  # or each start would change every video's owner
       containers:
         - name: nlvideo
-          image: registry.example.com/nlvideo:0.1.0
+          image: registry.example.com/nlvideo:0.2.0
           command:
             - torchrun
             - --nnodes=2
@@ -61,4 +62,4 @@ spec:
         - name: workspace
           persistentVolumeClaim: {claimName: nlvideo}
         - name: shared-memory
-          emptyDir: {medium: Memory, sizeLimit: 64Gi}
+          emptyDir: {medium: Memory, sizeLimit: 8Gi}  # for NCCL

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# One training run on several nodes, one task a GPU. Options given to sbatch replace these:
-#   sbatch --nodes=4 --gpus-per-node=8 scripts/cluster/train.sbatch data.root=... run.dir=...
+# One training run on several nodes, with one task for each GPU. Options given to sbatch replace
+# these, as in: sbatch --nodes=4 scripts/cluster/train.sbatch data.root=... run.dir=...
 #SBATCH --job-name=nlvideo
 #SBATCH --nodes=2
+#SBATCH --gpus-per-node=8
 #SBATCH --ntasks-per-node=8
 #SBATCH --cpus-per-task=8
 #SBATCH --time=24:00:00

@@ -32,6 +32,10 @@ def tiny(f="embedded_gaussian", **options):
     return awaken(create_model("c2d_tiny", 3, ["res2.1", "res3.0"], nl_f=f, **options))
 
 
+def learnt(model):
+    return {key: value for key, value in model.state_dict().items() if "tracked" not in key}
+
+
 def learner(model, world=None, **keys):
     config = Training(**{"batch_size": 4, "dropout": 0, "warmup": 0, **keys})
     return Learner(model, config, world or World(), pretrained=True)
@@ -65,7 +69,8 @@ def test_an_update_is_plain_nesterov_sgd_with_no_decay_on_norms():
         torch.nn.utils.clip_grad_norm_(plain.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad()
-    assert_close(ours.state_dict(), plain.state_dict(), rtol=1e-3, atol=1e-5)
+    assert_close(learnt(ours), learnt(plain), rtol=1e-3, atol=1e-5)
+    assert ours.stem.norm.num_batches_tracked == 2
 
 
 def test_accumulation_equals_one_pass_when_norms_are_frozen():
@@ -83,7 +88,7 @@ def test_recomputing_activations_changes_nothing():
     models, data = [model := tiny(), copy.deepcopy(model)], batch()
     for model, checkpointing in zip(models, (False, True), strict=True):
         learner(model, checkpointing=checkpointing).step([data], 0, 1)
-    assert_close(*({k: v for k, v in m.state_dict().items() if "tracked" not in k} for m in models))
+    assert_close(*(model.state_dict() for model in models))
 
 
 @pytest.mark.parametrize("f", FUNCTIONS)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from nlvideo.errors import UserError, suggest
+from nlvideo.nn import layers
 from nlvideo.nn.kernels import linear, product
 
 Embedding = Callable[[Tensor], Tensor]
@@ -115,7 +116,7 @@ def folding_pays(block: Operands, keys: Tensor, usual: int) -> bool:
 
     That holds only while M is below about C, so the N x M weights are no larger than the input.
     """
-    if torch.compiler.is_exporting():  # an export serves frames of every size with one form
+    if not layers.applies(layers.FOLDED_ON, keys):
         return False
     (_, n, c), (_, m, d) = block.x.shape, keys.shape
     return 2 * m * d * c + 2 * n * m * c <= usual
