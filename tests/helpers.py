@@ -53,10 +53,10 @@ def write_colour_classes(root, counts=(("train", 4), ("val", 2)), classes=COLOUR
     return root
 
 
-def write_scene(path, scene, take=0):
+def write_scene(path, scene, take=0, frames=4):
     """The takes of one scene look alike, and those of different scenes do not."""
     backdrop = np.random.default_rng(scene).integers(40, 216, (16, 16, 3)).repeat(2, 0).repeat(2, 1)
-    noise = np.random.default_rng([scene, take]).integers(-12, 12, (4, 32, 32, 3))
+    noise = np.random.default_rng([scene, take]).integers(-12, 12, (frames, 32, 32, 3))
     write_pictures(Path(path), (backdrop + noise).astype(np.uint8), 30)
 
 

@@ -22,7 +22,7 @@ from tests.tiny_models import write_transformer
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need downloads, a real data set, or time. Other tests cover them on stand-ins.
-NOT_RUN = r"k400|slowfast|fetch \w|timm/|patch16|demo$|ucf10|fight/|run.devices"
+NOT_RUN = r"k400|runs/2a|slowfast|fetch \w|timm/|patch16|demo$|ucf10|fight/|run.devices"
 
 
 def blocks_of(page, language):
@@ -42,7 +42,7 @@ def project_files(tmp_path_factory):
     classes = dict(zip(["fight", "calm"], COLOURS.values(), strict=False))
     write_colour_classes(folder / "videos", [("", 4)], classes)
     for number, name in enumerate(["a", "long", "more/b", "other/fight/c", "other/calm/d"]):
-        write_scene(folder / f"{name}.mp4", number)
+        write_scene(folder / f"{name}.mp4", number, frames=12)
     for name in "other/fight/e", "other/calm/f":
         write_scene(folder / f"{name}.mp4", ord(name[-1]))
     write_colour_classes(folder / "runs/demo/data", [("train", 1), ("test", 1)], classes)

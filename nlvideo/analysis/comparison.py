@@ -95,10 +95,10 @@ class Comparison:
         protocols = {run.results["protocol"]["description"] for run in self.runs if run.results}
         has_folds = any(run.keys.get("data.folds", "null") != "null" for run in self.runs)
         repeats = "seeds and folds" if has_folds else "seeds"
-        return (
-            f"Scores are in %, as the mean ± standard deviation over {repeats}. "
-            f"Tested on {'; '.join(sorted(protocols)) or 'nothing as yet'}."
-        )
+        has_repeats = any(len(recipe.runs) > 1 for recipe in self.recipes)
+        spread = f", as the mean ± standard deviation over {repeats}" if has_repeats else ""
+        tested = "; ".join(sorted(protocols)) or "nothing as yet"
+        return f"Scores are in %{spread}. Tested on {tested}."
 
 
 def collect(roots: Sequence[Path]) -> Comparison:

@@ -68,9 +68,9 @@ def _thresholds(stored: StoredScores) -> list[str]:
     sections = [
         page.heading("Thresholds"),
         page.paragraph(
-            "A video counts as of a class if its score reaches the threshold. Give the one that "
-            "you choose to `nlvideo predict --find CLASS --threshold`. A threshold that is "
-            "chosen on these videos will do a little worse on others."
+            "A video is given a class when its score for that class reaches the threshold. Choose "
+            "a row, and pass its threshold to the --threshold option of nlvideo predict. A "
+            "threshold that is chosen on these videos will do a little worse on others."
         ),
         page.figure_image(_curves(stored, shown), "precision-recall and ROC curves"),
     ]

@@ -77,7 +77,7 @@ class Display:
                 f"Warning: {event.text}" if event.warning else event.text, "yellow" * event.warning
             )
         elif isinstance(event, Progress):
-            if self._opening and event.task == "train":
+            if self._opening and event.task.startswith("train"):
                 note(self._opening)
                 self._opening = ""
             self._advance(event)

@@ -166,7 +166,13 @@ class Loop:
         if not self._learner.frozen:  # with the store, there is little else to do but wait
             self._watch.after_step(self.meter.seconds)
         epoch = f"epoch {self._epoch(self.step)}/{self._epoch(self.steps)}"
-        emit(Progress("train", self.step, self.steps, f"{epoch}, {self.meter.status()}"))
+        # Epochs that fill the store are far slower than the rest, so they count down on their own.
+        filling = (self._config.train.views or 0) * self._order.steps_per_epoch
+        if self._learner.frozen and self.step <= filling < self.steps:
+            task, steps = "train and fill the store", filling
+        else:
+            task, steps = "train", self.steps
+        emit(Progress(task, self.step, steps, f"{epoch}, {self.meter.status()}"))
 
     def _refine_norms(self) -> None:
         train, learner, world = self._config.train, self._learner, self._world

@@ -95,6 +95,14 @@ def test_the_store_gives_what_running_the_whole_network_gives(colours, monkeypat
     assert np.allclose(scores_of("stored"), scores_of("whole"), atol=1e-4)
 
 
+def test_the_slow_epochs_that_fill_the_store_count_down_on_their_own(colours):
+    events = []
+    train(colours, "run", *FROZEN, "train.epochs=3", "train.batch_size=12", on_event=events.append)
+    shown = [e for e in events if isinstance(e, Progress) and e.task.startswith("train")]
+    assert [(event.done, event.total) for event in shown] == [(1, 2), (2, 2), (3, 3)]
+    assert shown[0].task != shown[-1].task
+
+
 def test_a_run_stopped_in_its_closing_test_keeps_frozen_weights_once_and_resumes(colours):
     def stop_the_test(event):
         if isinstance(event, Progress) and event.task == "test":

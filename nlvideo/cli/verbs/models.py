@@ -120,7 +120,7 @@ def export(
         Path | None, Option("-o", "--output", help="An .onnx file; by default model.onnx.")
     ] = None,
 ) -> None:
-    """Write a model as ONNX, with a script that runs it without PyTorch."""
+    """Write a model as ONNX. A script beside it runs it without PyTorch."""
     from nlvideo.analysis.export import export, is_our_export, script_of
     from nlvideo.models.sources import load_model
 

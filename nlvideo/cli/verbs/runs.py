@@ -19,7 +19,7 @@ def demo(
     folder: Annotated[Path, Argument(help="Where to put its videos and runs.")] = Path("runs/demo"),
     seed: int = 0,
 ) -> None:
-    """Compare tiny networks with and without a block, on synthetic videos."""
+    """Train tiny networks with and without a block. It needs no data."""
     from nlvideo.cli.demo import run_demo
 
     run_demo(folder, seed)
