@@ -17,6 +17,7 @@ _MAX_FUSED_GROUPS = 65_535  # CUDA's fused attention fails to launch on more
 _SHORT_SEQUENCE = 32  # keys; the fused kernels pad fewer than this to a whole tile
 _CHUNK_WEIGHTS = 1 << 22  # weights that exist at once, where queries are taken in chunks
 _WORTH_A_CONVOLUTION = 1 << 24  # multiply-adds
+_WIDE = 128  # channels; with fewer, the softmax costs more than the products around it
 
 
 def _is_amd_with_avx512() -> bool:
@@ -71,7 +72,8 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Te
     # On a CPU, plain products are the faster while their weights are about as large as the input.
     if m <= (4 * width if queries.is_cpu else _SHORT_SEQUENCE):
         return _by_products(queries, keys, values, scale)
-    if queries.is_cpu and (dtype == torch.bfloat16 or _prefers_convolutions(queries)):
+    wide_convolutions = width >= _WIDE and _prefers_convolutions(queries)
+    if wide_convolutions or (queries.is_cpu and dtype == torch.bfloat16):
         chunks = queries.split(max(_CHUNK_WEIGHTS // (groups * m), 256), dim=1)
         parts = [
             checkpoint(_by_products, chunk, keys, values, scale, use_reentrant=False)

@@ -107,6 +107,7 @@ def test_the_kernels_of_other_processors_give_the_same(f, shape, monkeypatch):
     probe, results = torch.randn(shape), []
     monkeypatch.setattr(kernels, "_WORTH_A_CONVOLUTION", 0)
     monkeypatch.setattr(kernels, "_CHUNK_WEIGHTS", 1)
+    monkeypatch.setattr(kernels, "_WIDE", 1)
     for by_convolutions in False, True:
         monkeypatch.setattr(kernels, "CONVOLUTIONS_ARE_FASTER", by_convolutions)
         z = block(x)
