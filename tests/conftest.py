@@ -127,10 +127,9 @@ def colours(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(colours, tmp_path_factory):
     """A finished run on `colours`. Do not change it."""
-    folder = tmp_path_factory.mktemp("trained")
-    return train(
-        colours, folder, "train.epochs=25", "train.val_epochs=10", "train.dropout=0"
-    ).folder
+    # A crop of 32 ends in one position, and such a network scores wider frames by chance.
+    keys = "clip.crop=40", "train.epochs=25", "train.val_epochs=10", "train.dropout=0"
+    return train(colours, tmp_path_factory.mktemp("trained"), *keys).folder
 
 
 @pytest.fixture(scope="session")

@@ -22,10 +22,11 @@ from nlvideo.video.picture import Pixels, make_convertible, planes, upright
 from nlvideo.video.timeline import Source, Timeline
 
 # Short groups; runs of seven B-frames that nothing refers to, so a reader can skip them; and none
-# of the tools that are slow to decode.
+# of the tools that are slow to decode. Without the last setting, x264's AVX-512 code writes other
+# bytes each time.
 _FAST_PROFILE = (
     "keyint=33:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none:cabac=0:no-deblock=1:"
-    "weightb=0:weightp=0"
+    "weightb=0:weightp=0:cpu-independent=1"
 )
 _TICK = Fraction(1, 120_000)  # seconds; exact for 24, 25, 30, 60 and their NTSC rates
 

@@ -41,6 +41,13 @@ def test_prepare_keeps_layout_and_timing_and_bakes_in_rotation(cli, monkeypatch)
     assert "1 written, 4 already" in cli("prepare", "src", "dst", "--short-side", 64).out
 
 
+def test_a_video_is_prepared_to_the_same_bytes_each_time(cli):
+    encode("src/a/v.mp4", 20)
+    for copy in range(6):
+        cli("prepare", "src", f"copy{copy}")
+    assert len({path.read_bytes() for path in Path().glob("copy*/a/v.mp4")}) == 1
+
+
 def test_prepared_files_need_no_scan_until_they_are_edited(cli, monkeypatch):
     encode("src/a.mp4", 70)
     cli("prepare", "src", "dst")

@@ -34,12 +34,12 @@ def scores(predictions):
 @pytest.mark.parametrize("crops", ["full", 3])
 def test_a_videos_score_is_the_mean_over_its_views(crops, trained, colours):
     model, video = load_model(trained), colours / "val/red/val0.mp4"
-    clips = torch.stack([read_frames(video, range(s, s + 7, 2), short_side=37) for s in (0, 5)])
+    clips = torch.stack([read_frames(video, range(s, s + 7, 2), short_side=46) for s in (0, 5)])
     clips = (
         clips.permute(0, 4, 1, 2, 3) / 255 - torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1, 1)
     ) / torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1, 1)
     if crops == 3:
-        clips = torch.cat([clips[..., left : left + 37] for left in (0, 3, 7)])
+        clips = torch.cat([clips[..., left : left + 46] for left in (0, 4, 9)])
     (found,) = predict(trained, video, crops=crops)
     with torch.no_grad():
         assert_close(torch.from_numpy(found.probabilities), model.probabilities(clips).mean(0))

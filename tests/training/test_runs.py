@@ -246,11 +246,8 @@ def test_starting_from_a_checkpoint_takes_its_model(trained, colours, cli):
     ).err
     assert "added, as identities: res4.0" in said
     config = yaml.safe_load(Path("run/config.yaml").read_text())
-    assert (config["model"], config["clip"]["crop"], config["clip"]["stride"]) == (
-        "c2d_tiny",
-        32,
-        1,
-    )
+    assert config["model"] == "c2d_tiny"
+    assert (config["clip"]["crop"], config["clip"]["stride"]) == (40, 1)
     clips = torch.randn(1, 3, 4, 32, 32)
     assert_close(load_model("run")(clips), load_model(trained)(clips))
     assert "res4.0.non_local.norm.weight" not in weights_of("run")
@@ -263,9 +260,8 @@ def test_several_labels_are_scored_by_map(train, colours):
         videos = sorted(colours.glob(f"{split}/*/*.mp4"))
         rows = [f"{v},{v.parent.name}{';cold' * (v.parent.name != 'red')}" for v in videos]
         Path(f"data/{split}.csv").write_text("\n".join(["path,labels", *rows]))
-    train(
-        "data=list", "data.root=data", "train.epochs=20", "train.val_epochs=20", "train.dropout=0"
-    )
+    keys = "clip.crop=40", "train.epochs=20", "train.val_epochs=20", "train.dropout=0"
+    train("data=list", "data.root=data", *keys)
     assert results_of("run")["map"] > 90
     assert predict("run", colours / "val/blue/val0.mp4")[0].probabilities.sum() > 1.2
     assert "val_map" in log_of("run")[-1]
