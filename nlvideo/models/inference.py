@@ -39,6 +39,6 @@ def for_inference(
         in_blocks = {m for b in copy.modules() if isinstance(b, NonLocalBlock) for m in b.modules()}
         for turn in copy.order:
             for layer in set(copy.modules_of(turn)) - in_blocks:
-                if isinstance(layer, nn.Linear | nn.Conv3d):
+                if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d):
                     layer.to(dtype)
     return copy

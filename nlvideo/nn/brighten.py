@@ -23,8 +23,8 @@ class Brighten(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1, 1), persistent=False)
 
     def forward(self, clips: Tensor) -> Tensor:
+        pixels = clips.contiguous() * self.std + self.mean  # whole planes vectorise
         # Undoing the normalisation leaves black a rounding error away from zero.
-        pixels = clips * self.std + self.mean
         pixels = torch.where(pixels < 1e-4, 0, pixels)
         brightness = pixels.mean((1, 3, 4), keepdim=True).clamp(_DARKEST, _TARGET)
         return (pixels ** (math.log(_TARGET) / brightness.log()) - self.mean) / self.std

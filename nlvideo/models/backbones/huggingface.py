@@ -33,6 +33,7 @@ class _Driver:
     library_name: ClassVar[str]
     class_tokens: ClassVar[int] = 0
     renaming: ClassVar[dict[str, str] | None] = None  # from a checkpoint's names to the network's
+    attention: ClassVar[str | None] = None  # which of the library's implementations
     settings: dict[str, Any]
 
     @property
@@ -95,6 +96,7 @@ class _XCLIP(_Driver):
 
     library_name = "XCLIPVision"
     renaming: ClassVar = {r"^vision_model\.": ""}  # without it, the library loads no weight at all
+    attention = "eager"  # a frame has so few tokens that the fused kernel takes twice as long
     class_tokens = 1
 
     def parts(self, network: Any) -> tuple[list[nn.Module], nn.ModuleList, nn.Module | None]:
@@ -247,8 +249,9 @@ class HuggingFace(Backbone, family="hf"):
     def _library(self) -> tuple[Any, Any]:
         import transformers  # slow to import
 
-        name = self.driver.library_name
-        config = getattr(transformers, f"{name}Config")(**_plain_settings(self.kind, self.settings))
+        name, attention = self.driver.library_name, self.driver.attention
+        settings = _plain_settings(self.kind, self.settings)
+        config = getattr(transformers, f"{name}Config")(**settings, attn_implementation=attention)
         return getattr(transformers, f"{name}Model"), config
 
 
