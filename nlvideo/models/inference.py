@@ -9,6 +9,7 @@ from torch import nn
 from nlvideo.models.classifier import Classifier
 from nlvideo.nn.block import NonLocalBlock
 from nlvideo.nn.layers import BatchNorm, Linear, merged
+from nlvideo.nn.packed import PackedLinear, can_pack
 
 
 def norms_of(model: nn.Module) -> dict[str, BatchNorm]:
@@ -39,6 +40,8 @@ def for_inference(
         in_blocks = {m for b in copy.modules() if isinstance(b, NonLocalBlock) for m in b.modules()}
         for turn in copy.order:
             for layer in set(copy.modules_of(turn)) - in_blocks:
-                if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d):
+                if type(layer) is Linear and can_pack(layer, dtype):
+                    PackedLinear.convert(layer)
+                elif isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d):
                     layer.to(dtype)
     return copy

@@ -34,6 +34,9 @@ def assert_saved_and_folded_alike(model, clips):
     save_model(model, "model.safetensors")
     assert_close(load_model("model.safetensors")(clips), expected)
     assert_close(for_inference(model)(clips), expected, rtol=1e-3, atol=1e-4)
+    with torch.autocast("cpu"):
+        in_bf16 = for_inference(model, dtype=torch.bfloat16)(clips)
+    assert (in_bf16 - expected).norm() < 0.05 * expected.norm()
 
 
 @pytest.mark.parametrize("kind", KINDS)
