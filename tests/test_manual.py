@@ -22,7 +22,7 @@ from tests.tiny_models import write_transformer
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need downloads, a real data set, or time. Other tests cover them on stand-ins.
-NOT_RUN = r"k400|runs/2a|slowfast|fetch \w|timm/|patch16|demo$|ucf10|fight/|run.devices"
+NOT_RUN = r"k400|runs/2a|slowfast|fetch \w|timm/|patch16|demo$|ucf10|fight/|run.devices|runs/sweep"
 
 
 def blocks_of(page, language):

@@ -66,7 +66,8 @@ def test_an_image_networks_features_are_timms_own(name, mirror, said):
     serve(mirror, f"timm/{name}", theirs := awaken(timm.create_model(name)).eval())
     ours = create_model(f"timm/{name}", 3, ["stem", "one", "last"], init="pretrained").eval()
     assert "MiB). Its licence is apache-2.0" in said[0]
-    clips = torch.randn(2, 3, 2, ours.spec.clip.crop, ours.spec.clip.crop)
+    side = ours.spec.backbone.fixed_side or 64
+    clips = torch.randn(2, 3, 2, side, side)
     frames = theirs.forward_features(clips.transpose(1, 2).flatten(0, 1))
     expected = theirs.forward_head(frames, pre_logits=True).unflatten(0, (2, 2)).mean(1)
     assert_close(ours.features(clips).mean((2, 3, 4)), expected, rtol=1e-3, atol=1e-4)
