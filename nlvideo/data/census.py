@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import lru_cache
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +20,16 @@ class Census:
         self._videos, self._abandoned = videos, threading.Event()
         self._found = np.zeros(len(videos), [("digest", "S16"), ("own", "S16"), ("size", "i8")])
         self._identify = lru_cache(4096)(lambda name: identify(root / name))  # parts share a file
-        size = min(len(videos) // _THREADS + 1, 1000)
         self._pool = ThreadPoolExecutor(_THREADS)
-        self._chunks = [
-            self._pool.submit(self._count, range(first, min(first + size, len(videos))))
-            for first in range(0, len(videos), size)
+
+    @cached_property
+    def _chunks(self) -> list[Future[None]]:
+        """The threads start when first asked for, because they would slow a run's set-up."""
+        total = len(self._videos)
+        size = min(total // _THREADS + 1, 1000)
+        return [
+            self._pool.submit(self._count, range(first, min(first + size, total)))
+            for first in range(0, total, size)
         ]
 
     def is_done(self, patience: float = 0) -> bool:

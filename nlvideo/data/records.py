@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,7 @@ from nlvideo.video.read import open_source
 from nlvideo.video.timeline import Source
 
 Labels = tuple[str, ...]
+_UNPACKED_AT_ONCE = 4096
 
 
 class Video(NamedTuple):
@@ -76,13 +78,19 @@ class VideoList(Sequence[Video]):
         return len(self._bounds)
 
     def __getitem__(self, number: int) -> Video:  # type: ignore[override]
-        start, end = self._bounds[number].tolist()
-        name, *others = marshal.loads(self._packed[start:end])
         group = "" if self.groups is None else self.groups[number]
-        return Video(name, self.label_sets[self.label_numbers[number]], group, *others)
+        return self._unpack(self._bounds[number].tolist(), self.label_numbers[number], group)
 
     def __iter__(self) -> Iterator[Video]:
-        return map(self.__getitem__, range(len(self)))
+        for first in range(0, len(self), _UNPACKED_AT_ONCE):  # NumPy is slow one item at a time
+            part = slice(first, first + _UNPACKED_AT_ONCE)
+            groups = repeat("") if self.groups is None else self.groups[part].tolist()
+            bounds, labels = self._bounds[part].tolist(), self.label_numbers[part].tolist()
+            yield from map(self._unpack, bounds, labels, groups)
+
+    def _unpack(self, bounds: list[int], label_number: int, group: str) -> Video:
+        name, *others = marshal.loads(self._packed[bounds[0] : bounds[1]])
+        return Video(name, self.label_sets[label_number], group, *others)
 
     @property
     def missing(self) -> int:

@@ -17,7 +17,7 @@ from nlvideo.data.sampling import crop_slices, part_of
 from nlvideo.data.views import ViewPlan, plan_views, read_views
 from nlvideo.devices.memory import upload
 from nlvideo.devices.precision import DTYPES, Precision, autocast
-from nlvideo.devices.tuning import tuned
+from nlvideo.devices.tuning import keeping_freed_memory, tuned
 from nlvideo.devices.world import World
 from nlvideo.errors import VideoError
 from nlvideo.models.classifier import Classifier
@@ -98,9 +98,8 @@ class Scorer:
             return [self._decode(open_video, videos[number]) for number in numbers]
 
         workers = min(self._workers, max(len(groups) - 1, 0))
-        with closing(
-            load(decode, groups, workers=workers, pin=world.device.type == "cuda")
-        ) as read:
+        read = load(decode, groups, workers=workers, pin=world.device.type == "cuda")
+        with closing(read), keeping_freed_memory():  # also between one pass and the next
             for numbers, results in zip(groups, read, strict=True):
                 scores = iter(self.score([r for r in results if not isinstance(r, str)]))
                 for number, result in zip(numbers, results, strict=True):
