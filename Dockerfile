@@ -1,5 +1,5 @@
-# Any Debian or Ubuntu base with Python 3.11 to 3.13 serves. PyTorch's wheels bring CUDA with them.
-ARG BASE_IMAGE=python:3.12-slim
+# Any Debian or Ubuntu base with Python 3.12 to 3.14 serves. PyTorch's wheels bring CUDA with them.
+ARG BASE_IMAGE=python:3.14-slim
 FROM ${BASE_IMAGE}
 
 # torch.compile needs a C++ compiler and Python's headers, which python:* images already have.

@@ -7,11 +7,10 @@ import os
 import types
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from nlvideo.errors import UserError, require_choice, suggest
 
-Record = TypeVar("Record")
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -56,7 +55,7 @@ def shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def from_plain(kind: type[Record], values: object, key: str = "") -> Record:
+def from_plain[Record](kind: type[Record], values: object, key: str = "") -> Record:
     """Build the dataclass `kind`; an error names the dotted key at fault."""
     hints = _field_types(kind)  # type: ignore[arg-type]  # a class is hashable
     prefix = f"{key}." if key else ""

@@ -5,17 +5,18 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 supported() {
-    "$1" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
+    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null
 }
 
 find_python() {
-    for python in ${PYTHON:-python3 python3.13 python3.12 python3.11 python}; do
+    # onnxruntime, which the export and the tests need, has no build for 3.15 yet.
+    for python in ${PYTHON:-python$(<.python-version) python3.13 python3.12 python3 python3.15}; do
         if supported "$python"; then
             echo "$python"
             return
         fi
     done
-    echo "error: nlvideo needs Python 3.11 to 3.13. Install one, or set PYTHON to its path." >&2
+    echo "error: nlvideo needs Python 3.12 or newer. Install 3.14, or set PYTHON to its path." >&2
     return 1
 }
 

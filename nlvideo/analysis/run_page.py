@@ -103,8 +103,8 @@ def _curves(stored: StoredScores, shown: list[int]) -> Figure:
         wanted = stored.targets[:, number]
         falling = np.unique(scores[np.isfinite(scores)])[::-1]
         hits, chosen = metrics.counts_above(scores, wanted, falling)
-        rates = metrics.Rates.of(hits, chosen, wanted.sum())
-        false_alarms = 100 * (chosen - hits) / max((~wanted).sum(), 1)
+        rates = metrics.Rates.of(hits, chosen, int(wanted.sum()))
+        false_alarms = 100 * (chosen - hits) / max(int((~wanted).sum()), 1)
         name = stored.classes[number].encode(errors="replace").decode()
         precision_recall.step(
             [0, *rates.recall], [rates.precision[0], *rates.precision], label=f" {name}"

@@ -12,10 +12,10 @@ from typing import IO, Any
 import torch
 from torch import Tensor
 
-from nlvideo.data.workers import QUEUED, Courier, Item, Result, in_workers
+from nlvideo.data.workers import QUEUED, Courier, in_workers
 
 
-def load(
+def load[Item, Result](
     read: Callable[[Item], Result], items: Iterable[Item], *, workers: int, pin: bool
 ) -> Generator[Result]:
     """`read(item)` for each item, in order. With `pin`, tensors arrive ready for a GPU."""

@@ -79,7 +79,7 @@ class VideoList(Sequence[Video]):
 
     def __getitem__(self, number: int) -> Video:  # type: ignore[override]
         group = "" if self.groups is None else self.groups[number]
-        return self._unpack(self._bounds[number].tolist(), self.label_numbers[number], group)
+        return self._unpack(self._bounds[number].tolist(), self.label_numbers.item(number), group)
 
     def __iter__(self) -> Iterator[Video]:
         for first in range(0, len(self), _UNPACKED_AT_ONCE):  # NumPy is slow one item at a time

@@ -59,7 +59,7 @@ def divide(dataset: Dataset, config: DataConfig, seen: Seen) -> Dataset:
     how = f"fold {config.fold} of 0 to {config.folds - 1}, " if config.folds else ""
     tell(
         f"Found {counted(len(members), 'group')} among {len(videos):,} videos, and held out "
-        f"{counted(held_out.sum(), 'video')} for validation ({how}by "
+        f"{counted(int(held_out.sum()), 'video')} for validation ({how}by "
         f"data.split_seed={config.split_seed})."
     )
     if looks is not None:

@@ -6,6 +6,7 @@ step when a worker is killed. Here that is noticed between steps, so the run can
 
 import gc
 import os
+import pickle
 import signal
 import threading
 import time
@@ -14,13 +15,11 @@ import warnings
 from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from nlvideo.errors import WorkerDied
 from nlvideo.signals import STOP_SIGNALS
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 QUEUED = 2  # items that each worker has been given at once
 
 
@@ -41,7 +40,7 @@ class Courier:
         pass
 
 
-def in_workers(
+def in_workers[Item, Result](
     task: Callable[[Item], Result],
     items: Iterable[Item],
     workers: int,
@@ -96,7 +95,8 @@ class _Worker:
     def give(self, numbered: tuple[int, Any]) -> None:
         self.busy += 1
         try:
-            self.connection.send(numbered)
+            # After a failure, the buffer of `send` would print a traceback when it is collected.
+            self.connection.send_bytes(pickle.dumps(numbered))
         except ConnectionError:
             raise _died() from None
 

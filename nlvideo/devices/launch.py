@@ -16,7 +16,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 from nlvideo.devices.gpus import usable_gpus
 from nlvideo.devices.plugins import Shipment
@@ -25,7 +25,6 @@ from nlvideo.errors import Stopped, UserError
 from nlvideo.events import Event, emit, listening
 from nlvideo.signals import STOP_SIGNALS, StopRequest
 
-Result = TypeVar("Result")
 _RANK = "import sys; sys.path[:] = sys.argv[2:]; from nlvideo.devices.launch import serve; serve()"
 Ranks = dict[Any, subprocess.Popen[bytes]]  # by their connections
 
@@ -34,7 +33,7 @@ class RankCrashed(Exception):
     """Holds the traceback of a rank that met a bug."""
 
 
-def launch(work: Callable[[World], Result], devices: int | None, useful: int) -> Result:
+def launch[Result](work: Callable[[World], Result], devices: int | None, useful: int) -> Result:
     """Run `work` on every rank; by default on as many GPUs as are `useful`. Rank 0 is heard."""
     if world := launched_world():
         with listening(None if world.is_main else lambda _: None):
@@ -68,7 +67,7 @@ def serve() -> None:
         threading.Event().wait()
 
 
-def _spawn(work: Callable[[World], Result], size: int) -> Result:
+def _spawn[Result](work: Callable[[World], Result], size: int) -> Result:
     ranks: Ranks = {}
 
     def forward(number: int) -> None:

@@ -7,13 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for them
 _WITHOUT_PLANS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _random_state = threading.RLock()
@@ -68,7 +65,9 @@ class _Allocator:
 keeping_freed_memory = _Allocator().keeping_freed_memory
 
 
-def map_on_single_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def map_on_single_cores[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """Cores that each take an item never wait for each other, as they do within one product."""
 
     def use_one_core() -> None:

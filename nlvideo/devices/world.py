@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -16,7 +16,6 @@ from nlvideo.devices.gpus import usable_gpus
 from nlvideo.devices.network import interface_towards
 from nlvideo.errors import Stopped, UserError, counted
 
-Value = TypeVar("Value")
 _MAIN_MAY_TAKE = timedelta(hours=24)  # to download weights, or to read a large data set
 
 
@@ -48,7 +47,7 @@ class World:
             return wanted
         return min(max(self.cores - 1, 1), 16) if self.device.type == "cuda" else self.cores // 8
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every rank's value, on every rank."""
         values = [value] * self.size
         if self.is_group:
@@ -63,7 +62,7 @@ class World:
         dist.all_reduce(values, dist.ReduceOp.MAX)
         return values.tolist()
 
-    def together(self, work: Callable[[], Value]) -> Value:
+    def together[Value](self, work: Callable[[], Value]) -> Value:
         """Run `work` on every rank. If it is refused on one, it is refused on all."""
         try:
             result = work()
@@ -74,7 +73,7 @@ class World:
             raise refusal
         return result
 
-    def on_main(self, work: Callable[[], Value]) -> Value:
+    def on_main[Value](self, work: Callable[[], Value]) -> Value:
         """Run `work` on rank 0 alone; every rank gets its result or its refusal."""
         if not self.is_group:
             return work()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from nlvideo.errors import UserError, first_few, suggest
 from nlvideo.nn.block import BlockOptions, NonLocalBlock
 
-Network = TypeVar("Network", bound=nn.Module)
 CHILD = "non_local"  # what a block is called, as the child of the module that it follows
 
 
@@ -21,7 +20,7 @@ class KeepsItsBlocks(Protocol):
     def add_blocks(self, blocks: dict[str, BlockOptions]) -> None: ...
 
 
-def insert_non_local(
+def insert_non_local[Network: nn.Module](
     model: Network, after: str | Sequence[str], example: Tensor | tuple[Any, ...], **options: Any
 ) -> Network:
     """Add a block after each named module, in place. `options` go to `NonLocalBlock`.

@@ -42,7 +42,7 @@ def draw_confusion(cells: Counter[tuple[int, int]], classes: Sequence[str], path
             tell(f"No font here has the classes' letters, so {path.name} numbers them from 0.")
         axes.set_xticks(range(len(names)), names, rotation=90, font=Path(str(font)))
         axes.set_yticks(range(len(names)), names, font=Path(str(font)))
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(counts).tolist():
             colour = "white" if of_label[row, column] > 0.5 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
     save_png(figure, path)

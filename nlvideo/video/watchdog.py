@@ -4,11 +4,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
 
 from nlvideo.errors import VideoError
 
-Result = TypeVar("Result")
 PATIENCE = 60.0  # seconds without a packet
 _LOOKS = 10  # within that time
 _reader = threading.local()
@@ -20,7 +18,7 @@ def heartbeat() -> None:
         silence[0] = 0
 
 
-def watched(name: Path | str, read: Callable[[], Result]) -> Result:
+def watched[Result](name: Path | str, read: Callable[[], Result]) -> Result:
     """Run `read` on a thread that can be left behind: a call stuck in C cannot be interrupted."""
     if hasattr(_reader, "silence"):
         return read()

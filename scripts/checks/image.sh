@@ -10,7 +10,7 @@ build() { buildah --root "$scratch/store" --runroot "$scratch/run" --storage-dri
 
 if [[ -z ${ROOTFS:-} ]]; then
     ROOTFS=$scratch/rootfs
-    debootstrap --variant=minbase --include=python3,ca-certificates bookworm "$ROOTFS"
+    debootstrap --variant=minbase --include=python3,ca-certificates trixie "$ROOTFS"
 fi
 base=$(build from scratch)
 build add --quiet "$base" "$ROOTFS" /

@@ -95,7 +95,9 @@ def test_one_runs_page_has_its_classes_thresholds_and_mistakes(cli):
     page, stored = Path("run/report.html").read_text(), np.load("run/scores.npz")
     text = " ".join(re.sub("<[^>]*>", " ", page).split())
     labels, scores = stored["targets"].argmax(1), stored["probabilities"]
-    rates = 100 * np.array(precision_recall_fscore_support(labels, scores.argmax(1))[:3])
+    rates = 100 * np.array(
+        precision_recall_fscore_support(labels, scores.argmax(1), average=None)[:3]
+    )
     assert "青 1 " + " ".join(f"{rate:.1f}" for rate in rates[:, 1]) in text
     rates = precision_recall_fscore_support(labels, scores[:, 1] >= 0.3, average="binary")[:3]
     assert "0.3 " + " ".join(f"{100 * rate:.1f}" for rate in rates) in text

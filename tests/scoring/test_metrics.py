@@ -23,7 +23,7 @@ def test_accuracies_and_confusions_equal_scikit_learns():
     matrix = [[cells[row, column] for column in range(8)] for row in range(8)]
     assert matrix == sklearn.confusion_matrix(LABELS, predicted).tolist()
     rates = metrics.class_rates(metrics.decisions(SCORES, multi_label=False), ONE_HOT)
-    expected = sklearn.precision_recall_fscore_support(LABELS, predicted)[:3]
+    expected = sklearn.precision_recall_fscore_support(LABELS, predicted, average=None)[:3]
     assert np.allclose(rates, 100 * np.array(expected))
 
 
