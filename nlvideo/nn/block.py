@@ -1,6 +1,5 @@
 """The non-local block, `z = x + norm(Wz y)`. B clips, C channels, T frames, H x W pixels."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
@@ -114,7 +113,7 @@ class NonLocalBlock(nn.Module):
         """The block's input or output as a map (B, C, T, H, W), without any class tokens."""
         if not self.class_tokens:
             return video
-        side = math.isqrt(video.shape[4] - self.class_tokens)
+        side = round((video.shape[4] - self.class_tokens) ** 0.5)  # math.isqrt breaks the graph
         return video[:, :, :, 0, self.class_tokens :].unflatten(3, (side, side))
 
     def multiply_adds(self, x: Tensor) -> int:
