@@ -137,7 +137,7 @@ class _PerFrame(nn.Module):
         elif layout == "vector":
             y = y[:, None, None]
         elif layout == "tokens":
-            y = y.unflatten(1, (1 if self.class_tokens else math.isqrt(y.shape[1]), -1))
+            y = y.unflatten(1, (1 if self.class_tokens else round(y.shape[1] ** 0.5), -1))
         return y.unflatten(0, (-1, x.shape[2])).movedim(4, 1)
 
     def apply_to(self, images: Tensor) -> Tensor:
