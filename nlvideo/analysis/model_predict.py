@@ -20,20 +20,26 @@ import numpy as np
 import onnxruntime
 
 
+def open_video(path: str) -> Any:
+    # PyAV 18 would refuse a file whose tags are not UTF-8. Later releases dropped the argument.
+    lenient: Any = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+    return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient)
+
+
 def decode(path: str) -> Iterator[Any]:
     """Each frame in order, passing over damaged packets as a player does."""
-    with av.open(f"file:{path}", options={"protocol_whitelist": "file"}) as container:
-        for packet in container.demux(container.streams.best("video")):  # type: ignore[arg-type]
+    with open_video(path) as container:
+        for packet in container.demux(container.streams.best("video")):
             with suppress(av.FFmpegError):
                 yield from packet.decode()
 
 
 def read_timing(path: str) -> tuple[np.ndarray, float, float, float]:
     """When each frame appears, the usual step, the video's length, and the shape of its pixels."""
-    with av.open(f"file:{path}", options={"protocol_whitelist": "file"}) as container:
+    with open_video(path) as container:
         if not (stream := container.streams.best("video")):
             raise ValueError("it has no video stream")
-        rate, aspect = float(stream.guessed_rate or 25), float(stream.sample_aspect_ratio or 1)  # type: ignore[attr-defined]
+        rate, aspect = float(stream.guessed_rate or 25), float(stream.sample_aspect_ratio or 1)
         longest_step = 10 if container.format.name in ("mpegts", "mpeg") else math.inf
     frames = [(f.time, (f.duration or 0) * (f.time_base or 0)) for f in decode(path)]
     if not frames:

@@ -45,7 +45,10 @@ def videos():
     def tagged(stream):
         stream.codec_context.sample_aspect_ratio = 2
 
+    latin = Path(encode("latin.mp4", 12))
+    latin.write_bytes(latin.read_bytes().replace(b"Lavf", b"caf\xe9"))  # a tag that is not UTF-8
     return [
+        latin,
         encode("plain.mp4", 50),
         encode("turned.mp4", 31, rate=25, tune=lambda stream: stream.set_display_rotation(90)),
         encode("mirrored.mp4", 9, tune=lambda stream: stream.set_display_rotation(180, hflip=True)),
