@@ -18,7 +18,7 @@ def write_state(path: Path, state: dict[str, Any]) -> None:
     # In memory first: torch reports a full disk as a vague RuntimeError.
     torch.save({"format": FORMAT, **state}, buffer := io.BytesIO())
     with replacing(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
+        partial.write_bytes(buffer.getvalue())
 
 
 def read_state(path: Path) -> dict[str, Any]:
